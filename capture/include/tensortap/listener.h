@@ -1,0 +1,115 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tensortap/detail/settings.h"
+#include "tensortap/outcome.h"
+#include "tensortap/tensor_view.h"
+
+namespace tensortap {
+
+namespace detail {
+class Engine;
+}
+
+/// One `fnmatch` pattern or several.
+struct Patterns {
+  Patterns() = default;
+  // NOLINTBEGIN(google-explicit-constructor): callers write "act/*" or {"act/*", "grad/*"}
+  Patterns(const char* pattern) : list{pattern} {}
+  Patterns(std::string pattern) : list{std::move(pattern)} {}
+  Patterns(std::vector<std::string> patterns) : list(std::move(patterns)) {}
+  Patterns(std::initializer_list<std::string> patterns) : list(patterns) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::vector<std::string> list;
+};
+
+/// Fill it by name: `{.name = "early", .every = 100}`.
+struct ListenerOptions {
+  std::string name{};  ///< results are stored as `<name>/<tensor name>`
+  Patterns exclude{};
+  std::int64_t every = 1;  ///< a step is due when (step - start) % every == 0
+  std::int64_t start = 0;
+  std::optional<std::int64_t> stop{};  ///< the first step that is left out
+  std::vector<std::string> modes{};    ///< empty for all
+};
+
+/// Selects tensors and steps. Derive from it to compute something of your own, and `log` that.
+/// The hooks run on due steps only, `on_tensor` on whichever thread made the tensor. One that
+/// throws disables its listener, with one warning. A listener serves one Recorder at a time.
+class Listener {
+ public:
+  /// Throws BadValueError for options that make no sense.
+  explicit Listener(Patterns patterns, ListenerOptions options = {});
+  Listener(const Listener&) = default;
+  Listener(Listener&&) = default;
+  Listener& operator=(const Listener&) = default;
+  Listener& operator=(Listener&&) = default;
+  virtual ~Listener() = default;
+
+  virtual void on_step_begin(std::int64_t /*step*/) {}
+  /// `tensor` is valid during the call only.
+  virtual void on_tensor(std::string_view /*name*/, const TensorView& /*tensor*/) {}
+  virtual void on_step_end(std::int64_t /*step*/) {}
+
+  /// Stores `value` at the current step, under this listener's name if it has one.
+  Outcome log(std::string_view name, const TensorView& value) noexcept;
+  template <Element T>
+  Outcome log(std::string_view name, T value) noexcept {
+    return log(name, TensorView{.data = &value, .dtype = dtype_of<T>()});
+  }
+
+ protected:
+  Listener(detail::ListenerType type, Patterns patterns, ListenerOptions options);
+
+ private:
+  friend class detail::Engine;
+  detail::ListenerSpec spec_;
+  detail::Engine* engine_ = nullptr;
+};
+
+namespace detail {
+
+template <ListenerType Type>
+class BuiltInListener final : public Listener {
+ public:
+  explicit BuiltInListener(Patterns patterns, ListenerOptions options = {})
+      : Listener(Type, std::move(patterns), std::move(options)) {}
+};
+
+}  // namespace detail
+
+/// Stores whole tensors.
+using TensorListener = detail::BuiltInListener<detail::ListenerType::tensor>;
+/// Stores each tensor's Stats.
+using StatsListener = detail::BuiltInListener<detail::ListenerType::stats>;
+/// Stores each tensor's Histogram.
+using HistogramListener = detail::BuiltInListener<detail::ListenerType::histogram>;
+/// Stores each L2 norm and `<name>/__all__`, the root of the step's summed squares. The name
+/// defaults to `norm`.
+using NormListener = detail::BuiltInListener<detail::ListenerType::norm>;
+
+/// A listener given by value, or by shared pointer if the caller wants to keep it.
+struct AnyListener {
+  // NOLINTBEGIN(google-explicit-constructor): callers write a braced list of listeners
+  template <std::derived_from<Listener> L>
+  AnyListener(L value) : listener(std::make_shared<L>(std::move(value))) {}
+  template <std::derived_from<Listener> L>
+  AnyListener(std::shared_ptr<L> shared) : listener(std::move(shared)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::shared_ptr<Listener> listener;
+};
+
+using Listeners = std::vector<AnyListener>;
+
+}  // namespace tensortap

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "tensortap/config.h"
+#include "tensortap/detail/host.h"
+#include "tensortap/error.h"
+#include "tensortap/listener.h"
+#include "tensortap/outcome.h"
+#include "tensortap/tensor_view.h"
+
+namespace tensortap {
+
+class Recorder;
+
+namespace detail {
+class Hooks;
+std::shared_ptr<Hooks> hooks_of(const Recorder& recorder) noexcept;
+}  // namespace detail
+
+/// A step, or overridden settings, that ends when this is destroyed. May outlive its Recorder.
+class [[nodiscard]] Scope {
+ public:
+  Scope(Scope&& other) noexcept : end_(std::exchange(other.end_, nullptr)) {}
+  Scope& operator=(Scope&&) = delete;
+  ~Scope() {
+    if (end_) end_();
+  }
+
+ private:
+  friend class Recorder;
+  explicit Scope(std::function<void()> end) noexcept : end_(std::move(end)) {}
+  std::function<void()> end_;
+};
+
+/// Records one rank's part of a run. The constructor and the settings throw Error; recording
+/// never throws. One thread at a time begins and ends steps, and any thread may call the rest.
+/// In a forked child it does nothing.
+class Recorder {
+ public:
+  /// Opens the run at `path` and starts its writer. With no listeners here or in `config`, it
+  /// takes statistics of `act/*`, `act_grad/*`, `param/*` and `grad/*`.
+  explicit Recorder(const std::filesystem::path& path, const Listeners& listeners = {},
+                    const Config& config = {}, const detail::Host& host = {});
+  Recorder(Recorder&&) noexcept = default;
+  Recorder& operator=(Recorder&&) = delete;
+  /// Closes. If an exception is unwinding the stack, the run's state becomes `crashed`.
+  ~Recorder();
+
+  /// Begins a step. Steps may nest, as when validation runs inside a training step.
+  Scope step(std::int64_t step, std::string_view mode = "train") noexcept;
+
+  /// Offers a tensor to the listeners that are due and match `name`.
+  Outcome record(std::string_view name, const TensorView& tensor) noexcept;
+
+  /// Stores `value` whole, whatever the listeners. `step` defaults to the current one.
+  Outcome log(std::string_view name, const TensorView& value,
+              std::optional<std::int64_t> step = std::nullopt) noexcept;
+  template <Element T>
+  Outcome log(std::string_view name, T value,
+              std::optional<std::int64_t> step = std::nullopt) noexcept {
+    return log(name, TensorView{.data = &value, .dtype = dtype_of<T>()}, step);
+  }
+
+  /// Returns true once readers can see everything recorded so far, or false if the writer cannot
+  /// store or makes no progress for `ring.block_timeout`.
+  bool flush() noexcept;
+
+  /// Settings by dotted key. A change holds from the next step on or, inside one, at once.
+  [[nodiscard]] Value get(std::string_view key) const;
+  void set(std::string_view key, const Value& value);
+  Scope scoped(const Value& overrides);
+
+  /// Flushes and ends the run. Also happens at `exit`.
+  void close() noexcept;
+
+ private:
+  friend std::shared_ptr<detail::Hooks> detail::hooks_of(const Recorder& recorder) noexcept;
+  std::shared_ptr<detail::Engine> engine_;
+  int exceptions_at_start_;
+};
+
+}  // namespace tensortap

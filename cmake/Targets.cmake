@@ -1,0 +1,26 @@
+# What all of the project's targets have in common.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+add_compile_options(-Wall -Wextra -Wshadow)
+
+# The static library tensortap::<name>, from the calling folder's src/ and include/.
+function(tensortap_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+  add_library(tensortap_${name} STATIC ${sources})
+  add_library(tensortap::${name} ALIAS tensortap_${name})
+  set_target_properties(tensortap_${name} PROPERTIES EXPORT_NAME ${name})
+  target_compile_features(tensortap_${name} PUBLIC cxx_std_20)
+  target_include_directories(tensortap_${name}
+    PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+    PRIVATE src)
+endfunction()

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "tensortap/histogram.h"
+#include "tensortap/tensor_view.h"
+
+namespace tensortap::detail {
+
+/// A histogram in the making. Reuse one to keep allocation off the hot path. One thread at a time.
+class BinCounts {
+ public:
+  BinCounts();
+  BinCounts(BinCounts&&) noexcept;
+  BinCounts& operator=(BinCounts&&) noexcept;
+  ~BinCounts();
+
+  void add(const TensorView& tensor);
+  void add_zeros(std::uint64_t count);
+  /// Adds what `encode` wrote. Throws DamageError if it is malformed.
+  void add_encoded(std::span<const std::byte> payload);
+  void clear() noexcept;
+
+  /// Replaces `payload` with a histogram record's bytes, which state their own resolution.
+  void encode(std::vector<std::byte>& payload) const;
+  [[nodiscard]] Histogram histogram() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tensortap::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensortap/follower.h"
+#include "tensortap/record.h"
+#include "tensortap/status.h"
+
+namespace tensortap {
+
+namespace detail {
+class RunView;
+}
+
+/// As `Query::rank`: the tensor that the ranks hold together.
+inline constexpr int all_ranks = -1;
+
+/// Narrows a question to the Reader. Fill it by name: `{.mode = "validate", .rank = 1}`.
+struct Query {
+  /// Unset: `train` if the name has it, else the first mode that it has. For `names` and
+  /// `follow`, every mode.
+  std::optional<std::string> mode{};
+  /// Unset: the lowest that has the name. For `names`, `gaps` and `follow`, every rank.
+  std::optional<int> rank{};
+  std::optional<std::uint32_t> call{};
+  std::optional<int> attempt{};
+  /// For `names`, `steps` and `follow`.
+  std::optional<Kind> kind{};
+  /// For `steps` and `series`: start <= step < stop.
+  std::optional<std::int64_t> start{};
+  std::optional<std::int64_t> stop{};
+};
+
+/// One value for each step, in step order.
+struct Curve {
+  std::vector<std::int64_t> steps;
+  std::vector<double> values;
+};
+
+/// Reads a run, live or ended. Every call answers from what is committed at that moment. It never
+/// writes to the run. Any thread may call any member; copies are cheap. A damaged record throws
+/// DamageError.
+class Reader {
+ public:
+  /// `path` is a run, or a TensorBoard event file in one. Throws NoRunError if it is neither.
+  explicit Reader(const std::filesystem::path& path);
+
+  /// The run's folder, absolute.
+  [[nodiscard]] const std::filesystem::path& path() const noexcept;
+
+  // Each list is sorted and has no repeats.
+  [[nodiscard]] std::vector<std::string> names(std::string_view pattern = "*",
+                                               const Query& query = {}) const;
+  [[nodiscard]] std::vector<std::int64_t> steps(std::string_view name,
+                                                const Query& query = {}) const;
+  [[nodiscard]] std::vector<std::string> modes() const;
+  [[nodiscard]] std::vector<int> ranks() const;
+
+  /// The step's latest tensor or number: the last attempt's highest call.
+  [[nodiscard]] std::optional<Record> load(std::string_view name, std::int64_t step,
+                                           const Query& query = {}) const;
+  /// Every attempt's and call's, oldest first.
+  [[nodiscard]] std::vector<Record> load_all(std::string_view name, std::int64_t step,
+                                             const Query& query = {}) const;
+
+  /// Merged over the last attempt's calls, and computed from the tensor if only that was stored.
+  [[nodiscard]] std::optional<Stats> stats(std::string_view name, std::int64_t step,
+                                           const Query& query = {}) const;
+  [[nodiscard]] std::optional<Histogram> histogram(std::string_view name, std::int64_t step,
+                                                   const Query& query = {}) const;
+
+  /// What `stats` gives for each step or, with an empty `stat`, what `load` gives for one-element
+  /// records. Leaves out an earlier attempt's steps from where a later one took up the name.
+  [[nodiscard]] Curve series(std::string_view name, std::string_view stat = {},
+                             const Query& query = {}) const;
+
+  /// The records committed from now on or, with `from_start`, all of them.
+  [[nodiscard]] Follower follow(std::string_view pattern = "*", const Query& query = {},
+                                bool from_start = false) const;
+
+  [[nodiscard]] Status status() const;
+
+  /// Where records of `name` are missing, and why. An empty name gives every gap.
+  [[nodiscard]] std::vector<Gap> gaps(std::string_view name = {}, const Query& query = {}) const;
+
+ private:
+  std::shared_ptr<detail::RunView> run_;
+};
+
+}  // namespace tensortap

@@ -1,0 +1,2 @@
+add_subdirectory(writer)
+add_subdirectory(cli)
