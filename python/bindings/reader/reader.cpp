@@ -1,0 +1,130 @@
+#include "tensortap/reader.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "conversions.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tensortap::bindings {
+namespace {
+
+template <typename T>
+nb::object to_python_or_none(std::optional<T> value) {
+  return value ? nb::object(to_python(std::move(*value))) : nb::none();
+}
+
+template <typename T>
+nb::list to_python_list(std::vector<T> values) {
+  nb::list list;
+  for (T& value : values) list.append(to_python(std::move(value)));
+  return list;
+}
+
+/// Calls a member whose first argument is a name or a pattern, without the GIL.
+template <typename Member, typename... Arguments>
+auto ask(Member member, const Reader& reader, const nb::str& name, const Arguments&... arguments) {
+  const std::string text = from_python(name);
+  return without_gil([&] { return (reader.*member)(text, arguments...); });
+}
+
+void construct_query(Query* query, const std::optional<nb::str>& mode, std::optional<int> rank,
+                     std::optional<std::uint32_t> call, std::optional<int> attempt,
+                     const std::optional<nb::str>& kind, std::optional<std::int64_t> start,
+                     std::optional<std::int64_t> stop) {
+  new (query) Query{.mode = mode ? std::optional(from_python(*mode)) : std::nullopt,
+                    .rank = rank,
+                    .call = call,
+                    .attempt = attempt,
+                    .kind = kind ? detail::parse_kind(from_python(*kind)) : std::nullopt,
+                    .start = start,
+                    .stop = stop};
+}
+
+void bind_follower(nb::module_& module) {
+  nb::class_<Follower>(module, "Follower")
+      .def("next",
+           [](Follower& follower, double seconds) {
+             const auto timeout = std::chrono::duration_cast<std::chrono::nanoseconds>(
+                 std::chrono::duration<double>(seconds));
+             return to_python_or_none(without_gil([&] { return follower.next(timeout); }));
+           })
+      .def("ended", &Follower::ended);
+}
+
+}  // namespace
+
+void bind_reader(nb::module_& module) {
+  using Released = nb::call_guard<nb::gil_scoped_release>;
+  using Step = std::int64_t;
+  using Name = const nb::str&;
+
+  module.attr("ALL_RANKS") = all_ranks;
+  module.def("quantile",
+             [](std::vector<double> edges, std::vector<std::uint64_t> counts, double q) {
+               return Histogram{.edges = std::move(edges), .counts = std::move(counts)}.quantile(q);
+             });
+
+  nb::class_<Query>(module, "Query")
+      .def("__init__", &construct_query, "mode"_a.none(), "rank"_a.none(), "call"_a.none(),
+           "attempt"_a.none(), "kind"_a.none(), "start"_a.none(), "stop"_a.none());
+  bind_follower(module);
+
+  nb::class_<Reader>(module, "Reader")
+      .def(nb::init<const std::filesystem::path&>(), Released())
+      .def("path", &Reader::path)
+      .def("names",
+           [](const Reader& reader, Name pattern, const Query& query) {
+             return to_python_list(ask(&Reader::names, reader, pattern, query));
+           })
+      .def("steps", [](const Reader& reader, Name name,
+                       const Query& query) { return ask(&Reader::steps, reader, name, query); })
+      .def("modes",
+           [](const Reader& reader) {
+             return to_python_list(without_gil([&] { return reader.modes(); }));
+           })
+      .def("ranks", &Reader::ranks, Released())
+      .def("load",
+           [](const Reader& reader, Name name, Step step, const Query& query) {
+             return to_python_or_none(ask(&Reader::load, reader, name, step, query));
+           })
+      .def("load_all",
+           [](const Reader& reader, Name name, Step step, const Query& query) {
+             return to_python_list(ask(&Reader::load_all, reader, name, step, query));
+           })
+      .def("stats",
+           [](const Reader& reader, Name name, Step step, const Query& query) {
+             return to_python_or_none(ask(&Reader::stats, reader, name, step, query));
+           })
+      .def("histogram",
+           [](const Reader& reader, Name name, Step step, const Query& query) {
+             return to_python_or_none(ask(&Reader::histogram, reader, name, step, query));
+           })
+      .def("series",
+           [](const Reader& reader, Name name, Name stat, const Query& query) {
+             return to_python(ask(&Reader::series, reader, name, from_python(stat), query));
+           })
+      .def("follow",
+           [](const Reader& reader, Name pattern, const Query& query, bool from_start) {
+             return ask(&Reader::follow, reader, pattern, query, from_start);
+           })
+      .def("status",
+           [](const Reader& reader) {
+             return to_python(without_gil([&] { return reader.status(); }));
+           })
+      .def("gaps", [](const Reader& reader, Name name, const Query& query) {
+        return to_python_list(ask(&Reader::gaps, reader, name, query));
+      });
+}
+
+}  // namespace tensortap::bindings

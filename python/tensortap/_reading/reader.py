@@ -1,0 +1,217 @@
+"""The Reader."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensortap import _reader_ext
+from tensortap._reading.arguments import Rank, as_path, as_query, as_step, as_text, as_timeout
+from tensortap._reading.follower import Follower
+from tensortap._reading.record import Record, make_record
+from tensortap._reading.statistics import Histogram, Stats
+from tensortap._reading.status import Gap, RankStatus, Status
+
+
+class Reader:
+    """Reads a run, live or ended. Every call answers from what is committed at that moment.
+
+    `path` is the run's folder, or a TensorBoard event file in it. A Reader never writes to the
+    run. Threads may share it, and it pickles as its path.
+
+    Queries narrow by `mode` (default: `train` if the name has it, else what it has), `rank`
+    (default: the lowest that has the name; `"all"` merges statistics), `call` and `attempt`.
+    `names`, `follow` and `gaps` cover every mode and rank by default.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._native = _reader_ext.Reader(as_path(path))
+
+    @property
+    def path(self) -> Path:
+        """The run's folder, absolute."""
+        return self._native.path()
+
+    def __repr__(self) -> str:
+        return f"Reader({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
+        return type(self), (self.path,)
+
+    def names(
+        self,
+        pattern: str = "*",
+        kind: str | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> list[str]:
+        """The sorted names that match `pattern`, as `fnmatch.fnmatchcase` would."""
+        query = as_query(mode, rank, call, attempt, kind=kind)
+        return self._native.names(as_text("pattern", pattern), query)
+
+    def steps(
+        self,
+        name: str,
+        kind: str | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> list[int]:
+        """The sorted steps that have a record of `name`, with `start <= step < stop`."""
+        query = as_query(mode, rank, call, attempt, kind=kind, start=start, stop=stop)
+        return self._native.steps(as_text("name", name), query)
+
+    def modes(self) -> list[str]:
+        """The sorted modes that have records."""
+        return self._native.modes()
+
+    def ranks(self) -> list[int]:
+        """The sorted ranks that have opened the run."""
+        return self._native.ranks()
+
+    @overload
+    def load(
+        self,
+        name: str,
+        step: int,
+        latest_only: Literal[True] = True,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> Record | None: ...
+    @overload
+    def load(
+        self,
+        name: str,
+        step: int,
+        latest_only: Literal[False],
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> list[Record] | None: ...
+    def load(
+        self,
+        name: str,
+        step: int,
+        latest_only: bool = True,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> Record | list[Record] | None:
+        """The step's latest tensor or number: the last attempt's highest call.
+
+        With `latest_only=False`, all of them, oldest first. `None` if there is none.
+        """
+        where = as_text("name", name), as_step("step", step), as_query(mode, rank, call, attempt)
+        if not latest_only:
+            return [make_record(fields) for fields in self._native.load_all(*where)] or None
+        fields = self._native.load(*where)
+        return None if fields is None else make_record(fields)
+
+    def stats(
+        self,
+        name: str,
+        step: int,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> Stats | None:
+        """Statistics over the step's calls, from the tensor if only that was stored, or `None`."""
+        query = as_query(mode, rank, call, attempt)
+        fields = self._native.stats(as_text("name", name), as_step("step", step), query)
+        return None if fields is None else Stats(**fields)
+
+    def histogram(
+        self,
+        name: str,
+        step: int,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> Histogram | None:
+        """The histogram of the step's calls, from the tensor if only that was stored, or `None`."""
+        query = as_query(mode, rank, call, attempt)
+        fields = self._native.histogram(as_text("name", name), as_step("step", step), query)
+        return None if fields is None else Histogram(**fields)
+
+    def series(
+        self,
+        name: str,
+        stat: str | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Steps and values: a field of `stats` or, without `stat`, the one-element records.
+
+        An earlier attempt's steps are left out from where a later attempt took up the name, so a
+        curve after a rollback shows one history.
+        """
+        query = as_query(mode, rank, call, attempt, start=start, stop=stop)
+        field = "" if stat is None else as_text("stat", stat)
+        return self._native.series(as_text("name", name), field, query)
+
+    def follow(
+        self,
+        pattern: str = "*",
+        timeout: float | None = None,
+        *,
+        from_start: bool = False,
+        kind: str | None = None,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> Iterator[Record]:
+        """The records committed after this call or, with `from_start`, all of them.
+
+        The iterator ends when the run does, or after `timeout` seconds without a record.
+        """
+        query = as_query(mode, rank, call, attempt, kind=kind)
+        seconds = as_timeout(timeout)
+        native = self._native.follow(as_text("pattern", pattern), query, bool(from_start))
+        return Follower(native, seconds)
+
+    def status(self) -> Status:
+        """The run's state, and its records by their fate."""
+        fields = self._native.status()
+        fields["ranks"] = [RankStatus(**rank) for rank in fields["ranks"]]
+        return Status(**fields)
+
+    def gaps(
+        self,
+        name: str | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> list[Gap]:
+        """Where records of `name`, or of any name, are missing, and why."""
+        query = as_query(mode, rank, call, attempt)
+        found = self._native.gaps("" if name is None else as_text("name", name), query)
+        return [Gap(**fields) for fields in found]
