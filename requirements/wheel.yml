@@ -1,0 +1,28 @@
+# Where ./dev wheel builds: the oldest Python with nanobind's stable ABI, and the oldest glibc.
+name: tensortap-wheel
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - sysroot_linux-64=2.28
+  - auditwheel=6.6
+  - cmake=4.4
+  - cxx-compiler=2.0
+  - gxx=15.3
+  - nanobind=2.12
+  - ninja=1.13
+  - patchelf
+  - pip=26.2
+  - pkg-config=0.29
+  - scikit-build-core=1.1
+  - cli11=2.7
+  - dlpack=1.3
+  - fmt=12.1
+  - hdf5=2.2
+  - libboost-headers=1.91
+  - libhwy=1.2 # later builds need a newer libgcc_s than manylinux_2_28 has
+  - nlohmann_json=3.12
+  - xxhash=0.8
+  - yaml-cpp-static=0.8 # it throws, so it has to share our hidden libstdc++
+  - zstd=1.5
