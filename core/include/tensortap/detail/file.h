@@ -41,4 +41,16 @@ std::optional<std::string> read_file(const std::filesystem::path& path);
 /// Writes under a temporary name and renames, so that readers see the old text or the new.
 void replace_file(const std::filesystem::path& path, std::string_view text);
 
+/// Writes over the start of the file, which needs no new room on the disk if it is long enough.
+void overwrite_file(const std::filesystem::path& path, std::string_view text);
+
+/// Sixteen random hexadecimal digits, for names that no other process will choose.
+std::string random_token();
+
+/// Locks one byte of the file until the descriptor is closed, as it is when its process dies.
+/// Empty if another descriptor holds the lock.
+Fd lock_file(const std::filesystem::path& path, int byte);
+/// Nothing where the file system cannot tell.
+std::optional<bool> is_file_locked(const std::filesystem::path& path, int byte);
+
 }  // namespace tensortap::detail
