@@ -14,7 +14,8 @@ namespace tensortap::detail {
 void copy_row_major(const TensorView& tensor, std::uint64_t offset,
                     std::span<std::byte> out) noexcept;
 
-/// Widens `out.size()` adjacent elements to double; a complex value gives its magnitude.
+/// Widens `out.size()` adjacent elements to double. A complex value gives its magnitude, and a
+/// float4 pair its first value.
 void widen(DType dtype, const void* elements, std::span<double> out) noexcept;
 
 }  // namespace tensortap::detail

@@ -1,0 +1,53 @@
+#include "stream_bytes.h"
+
+#include <cstdint>
+#include <cstring>
+
+#include "simd_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "stream_bytes.cpp"
+#include <hwy/foreach_target.h>  // compiles this file once for each target
+// Must follow foreach_target.h.
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tensortap::detail::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// `size` and the address `out` are multiples of 64.
+void stream_lines(const std::byte* in, std::size_t size, std::byte* out) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  const hn::ScalableTag<std::uint8_t> d;
+  const auto* from = reinterpret_cast<const std::uint8_t*>(in);
+  auto* to = reinterpret_cast<std::uint8_t*>(out);
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < size; i += hn::MaxLanes(d))
+    hn::Stream(hn::LoadU(d, from + i), d, to + i);
+#else
+  std::memcpy(out, in, size);  // Arm cores stream long writes unasked
+#endif
+}
+
+}  // namespace tensortap::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensortap::detail {
+
+HWY_EXPORT(stream_lines);
+
+void stream_bytes(const std::byte* in, std::size_t size, std::byte* out) noexcept {
+  constexpr std::size_t line = 64;
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(out) % line;
+  const std::size_t tail = (size - head) % line;
+  if (head != 0) std::memcpy(out, in, head);
+  HWY_DYNAMIC_DISPATCH(stream_lines)(in + head, size - head - tail, out + head);
+  if (tail != 0) std::memcpy(out + size - tail, in + size - tail, tail);
+}
+
+void fence_streams() noexcept { hwy::FlushStream(); }
+
+}  // namespace tensortap::detail
+#endif
