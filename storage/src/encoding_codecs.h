@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "tensortap/dtype.h"
+
+// The formats that docs/compression.md describes. `elements` is not empty and holds whole elements.
+// An encoder appends to `out`, and may leave a part there when it gives up. A decoder returns
+// false for malformed bytes.
+namespace tensortap::detail {
+
+bool encode_zstd(DType dtype, std::span<const std::byte> elements, std::vector<std::byte>& out);
+bool decode_zstd(DType dtype, std::span<const std::byte> encoded, std::span<std::byte> elements);
+
+/// `half` is bfloat16 or float16.
+bool encode_halves(DType half, DType dtype, std::span<const std::byte> elements,
+                   std::vector<std::byte>& out);
+bool decode_halves(DType half, DType dtype, std::span<const std::byte> encoded,
+                   std::span<std::byte> elements);
+
+bool encode_mx8(DType dtype, std::span<const std::byte> elements, std::vector<std::byte>& out);
+bool decode_mx8(DType dtype, std::span<const std::byte> encoded, std::span<std::byte> elements);
+
+}  // namespace tensortap::detail
