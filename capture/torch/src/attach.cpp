@@ -1,0 +1,254 @@
+#include <torch/csrc/autograd/variable.h>
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <string>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "offer.h"
+#include "optimizer_state.h"
+#include "tensortap/torch.h"
+
+namespace tensortap::detail {
+namespace {
+
+using torch::optim::Optimizer;
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+/// A parameter or a buffer. Moving a module to another device or loading a checkpoint replaces a
+/// tensor's data and not the tensor, so it can be looked up once.
+struct Attached {
+  WeakTensor weak;
+  Site* site = nullptr;
+  const Optimizer* optimizer = nullptr;
+  std::map<std::string_view, Site*> state_sites{};
+
+  /// Undefined once the module is gone.
+  [[nodiscard]] at::Tensor tensor() const { return at::Tensor(weak.lock()); }
+};
+
+/// All that is attached to one Recorder, whose step-end action owns it.
+class Attachment : public std::enable_shared_from_this<Attachment> {
+ public:
+  explicit Attachment(const std::shared_ptr<Hooks>& hooks) : hooks_(hooks) {}
+
+  static std::shared_ptr<Attachment> of(const std::shared_ptr<Hooks>& hooks);
+
+  void add(Hooks& hooks, const torch::nn::Module& module, const Optimizer* optimizer);
+
+  /// LibTorch's optimizers have no hooks. But a gradient that has just been accumulated has not
+  /// been clipped, and the step's first one comes before any update.
+  void after_accumulation(Site* gradient_site, const at::Tensor& parameter) {
+    const std::shared_ptr<Hooks> hooks = hooks_.lock();
+    if (!hooks || !hooks->any_due()) return;
+    offer_parameters_once(*hooks);
+    offer(*hooks, gradient_site, parameter.grad(), {.provisional = true});
+  }
+
+ private:
+  using Group = std::map<std::string, Attached>;
+
+  static Attached& add_to(Group& group, const std::string& name, const at::Tensor& tensor);
+  void at_step_end(Hooks& hooks);
+  void offer_parameters_once(Hooks& hooks) noexcept;
+  static void offer_state(Hooks& hooks, const std::string& name, Attached& parameter);
+
+  std::weak_ptr<Hooks> hooks_;
+  std::atomic<std::uint64_t> parameters_offered_in_{0};
+  std::mutex mutex_;
+  Group parameters_;
+  Group buffers_;
+};
+
+/// A tensor has room for one such hook, so this one serves every Recorder and calls the one it
+/// replaced. It stays after `close`, since removing it could race with a backward pass.
+class AccumulationHook final : public torch::autograd::PostAccumulateGradHook {
+ public:
+  static void install(const at::Tensor& parameter, std::weak_ptr<Attachment> attachment,
+                      Site* site) {
+    auto& slot = torch::autograd::impl::post_acc_grad_hooks(parameter);
+    auto* hook = dynamic_cast<AccumulationHook*>(slot.get());
+    if (hook == nullptr) {
+      auto created = std::make_unique<AccumulationHook>();
+      hook = created.get();
+      if (slot) hook->replaced_ = std::move(slot);
+      torch::autograd::impl::set_post_acc_grad_hooks(parameter, std::move(created));
+    }
+    std::erase_if(hook->targets_, [&](const Target& target) {
+      return target.attachment.expired() || target.site == site;
+    });
+    hook->targets_.push_back({std::move(attachment), site});
+  }
+
+  void operator()(const at::Tensor& parameter) override {
+    for (const Target& target : targets_) {
+      if (const auto attachment = target.attachment.lock()) {
+        attachment->after_accumulation(target.site, parameter);
+      }
+    }
+    if (replaced_) (*replaced_)(parameter);
+  }
+
+ private:
+  struct Target {
+    std::weak_ptr<Attachment> attachment;
+    Site* site;
+  };
+  std::vector<Target> targets_;
+  std::unique_ptr<PostAccumulateGradHook> replaced_;
+};
+
+std::shared_ptr<Attachment> Attachment::of(const std::shared_ptr<Hooks>& hooks) {
+  static std::mutex mutex;
+  static std::vector<std::weak_ptr<Attachment>> all;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(all, [](const auto& weak) { return weak.expired(); });
+  for (const auto& weak : all) {
+    auto known = weak.lock();
+    if (known && known->hooks_.lock() == hooks) return known;
+  }
+  auto created = std::make_shared<Attachment>(hooks);
+  hooks->at_step_end([created, owner = hooks.get()] { created->at_step_end(*owner); });
+  all.push_back(created);
+  return created;
+}
+
+using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
+
+/// A tied tensor keeps its first name, as in Python.
+NamedTensors distinct(const torch::OrderedDict<std::string, at::Tensor>& tensors) {
+  NamedTensors kept;
+  std::unordered_set<const c10::TensorImpl*> seen;
+  for (const auto& item : tensors) {
+    if (item.value().defined() && seen.insert(item.value().unsafeGetTensorImpl()).second) {
+      kept.emplace_back(item.key(), item.value());
+    }
+  }
+  return kept;
+}
+
+void require_free_names(const std::map<std::string, Attached>& group, const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    const auto found = group.find(name);
+    if (found == group.end() || found->second.weak.expired()) continue;
+    if (!found->second.tensor().is_same(tensor)) {
+      throw BadValueError("Another attached module also has a tensor named '" + name +
+                          "'. Put both modules in a torch::nn::ModuleDict, and attach that.");
+    }
+  }
+}
+
+std::unordered_set<const c10::TensorImpl*> parameters_of(const Optimizer* optimizer) {
+  std::unordered_set<const c10::TensorImpl*> parameters;
+  if (optimizer == nullptr) return parameters;
+  for (const auto& group : optimizer->param_groups()) {
+    for (const at::Tensor& tensor : group.params()) parameters.insert(tensor.unsafeGetTensorImpl());
+  }
+  return parameters;
+}
+
+Attached& Attachment::add_to(Group& group, const std::string& name, const at::Tensor& tensor) {
+  const auto [entry, added] =
+      group.try_emplace(name, Attached{WeakTensor(tensor.getIntrusivePtr())});
+  if (!added && entry->second.weak.expired()) {
+    entry->second = Attached{WeakTensor(tensor.getIntrusivePtr())};
+  }
+  return entry->second;
+}
+
+void Attachment::add(Hooks& hooks, const torch::nn::Module& module, const Optimizer* optimizer) {
+  const NamedTensors parameters = distinct(module.named_parameters());
+  const NamedTensors buffers = distinct(module.named_buffers());
+  const auto optimized = parameters_of(optimizer);
+  const std::scoped_lock lock(mutex_);
+  require_free_names(parameters_, parameters);
+  require_free_names(buffers_, buffers);
+
+  for (const auto& [name, tensor] : buffers) {
+    add_to(buffers_, name, tensor).site = hooks.site("buffer/" + name);
+  }
+  for (const auto& [name, tensor] : parameters) {
+    Attached& parameter = add_to(parameters_, name, tensor);
+    parameter.site = hooks.site("param/" + name);
+    // Where two optimizers share a model, each keeps its own parameters.
+    if (optimizer == nullptr || parameter.optimizer == nullptr ||
+        optimized.contains(tensor.unsafeGetTensorImpl())) {
+      parameter.optimizer = optimizer;
+    }
+    // A frozen parameter is hooked too, since it may be thawed later.
+    if (tensor.is_leaf() && !tensor.is_inference()) {
+      AccumulationHook::install(tensor, weak_from_this(), hooks.site("grad/" + name));
+    }
+  }
+}
+
+void Attachment::at_step_end(Hooks& hooks) {
+  if (!hooks.any_due()) return;
+  offer_parameters_once(hooks);
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, buffer] : buffers_) offer(hooks, buffer.site, buffer.tensor());
+}
+
+void Attachment::offer_parameters_once(Hooks& hooks) noexcept {
+  const std::uint64_t step = hooks.step_token();
+  if (parameters_offered_in_.exchange(step) == step) return;
+  const bool with_values = hooks.surveying() || hooks.may_want("param/");
+  const bool with_state = hooks.surveying() || hooks.may_want("optim/");
+  if (!with_values && !with_state) return;
+  try {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [name, parameter] : parameters_) {
+      if (with_values) offer(hooks, parameter.site, parameter.tensor());
+      if (with_state) offer_state(hooks, name, parameter);
+    }
+  } catch (const std::exception& error) {
+    warn_of_failure(hooks, error);
+  }
+}
+
+void Attachment::offer_state(Hooks& hooks, const std::string& name, Attached& parameter) {
+  const at::Tensor tensor = parameter.tensor();
+  if (parameter.optimizer == nullptr || !tensor.defined()) return;
+  const auto& states = parameter.optimizer->state();
+  const auto found = states.find(tensor.unsafeGetTensorImpl());
+  if (found == states.end() || !found->second) return;
+  const std::optional<NamedState> state = name_state(*found->second);
+  if (!state) {
+    return hooks.warn_once("unknown optimizer",
+                           "optim/* is not captured, because this optimizer is not one of "
+                           "LibTorch's. Store its state with tensortap::log.");
+  }
+  for (const auto& [part, value] : *state) {
+    if (!value.defined()) continue;
+    const auto [site, added] = parameter.state_sites.try_emplace(part);
+    if (added) site->second = hooks.site("optim/" + name + ':' + std::string(part));
+    offer(hooks, site->second, value);
+  }
+}
+
+void attach_module(Recorder& recorder, const torch::nn::Module& module,
+                   const Optimizer* optimizer) {
+  if (const auto hooks = hooks_of(recorder)) Attachment::of(hooks)->add(*hooks, module, optimizer);
+}
+
+}  // namespace
+}  // namespace tensortap::detail
+
+namespace tensortap {
+
+void attach(Recorder& recorder, const torch::nn::Module& module) {
+  detail::attach_module(recorder, module, nullptr);
+}
+
+void attach(Recorder& recorder, const torch::nn::Module& module,
+            const torch::optim::Optimizer& optimizer) {
+  detail::attach_module(recorder, module, &optimizer);
+}
+
+}  // namespace tensortap

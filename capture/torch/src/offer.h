@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "tensortap/detail/hooks.h"
+
+namespace tensortap::detail {
+
+/// Hands `tensor` to the listeners that want `site`, or counts it as skipped with the reason. If
+/// none does, only announces it. Ignores an undefined tensor.
+void offer(Hooks& hooks, Site* site, const at::Tensor& tensor, Take take = {}) noexcept;
+
+/// Tells the survey of the first step that `site` will hold something like `tensor`.
+void announce(Hooks& hooks, Site* site, const at::Tensor& tensor) noexcept;
+
+inline bool is_wanted(Hooks& hooks, Site* site) noexcept {
+  return site != nullptr && hooks.wanted(*site) != 0;
+}
+
+/// Says, once, that hooking failed. The trainer goes on.
+void warn_of_failure(Hooks& hooks, const std::exception& error) noexcept;
+
+}  // namespace tensortap::detail
