@@ -1,5 +1,3 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
-             OPTIONAL_COMPONENTS Development.SABIModule)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
@@ -14,6 +12,10 @@ foreach(entry IN LISTS entries)
 endforeach()
 file(CREATE_LINK "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" "${package}/bin" SYMBOLIC)
 
+# All that the package runs.
+add_custom_target(tensortap_python DEPENDS ${tensortap_programs})
+install(TARGETS ${tensortap_programs} DESTINATION tensortap/bin COMPONENT python EXCLUDE_FROM_ALL)
+
 # The extension tensortap._<name>_ext, from the sources in bindings/<name>/.
 function(tensortap_extension name)
   file(GLOB sources CONFIGURE_DEPENDS bindings/${name}/*.cpp)
@@ -25,6 +27,10 @@ function(tensortap_extension name)
   set_target_properties(_${name}_ext PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
   target_include_directories(_${name}_ext PRIVATE bindings)
   target_link_libraries(_${name}_ext PRIVATE fmt::fmt ${ARGN})
+  # Other extensions bring their own HDF5, fmt or C++ library, and must never be given ours.
+  target_link_options(_${name}_ext PRIVATE LINKER:--exclude-libs,ALL)
+  add_dependencies(tensortap_python _${name}_ext)
+  install(TARGETS _${name}_ext DESTINATION tensortap COMPONENT python EXCLUDE_FROM_ALL)
 endfunction()
 
 tensortap_extension(recorder tensortap::capture)

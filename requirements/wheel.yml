@@ -12,16 +12,17 @@ dependencies:
   - gxx=15.3
   - nanobind=2.12
   - ninja=1.13
-  - patchelf
+  - patchelf=0.19
   - pip=26.2
   - pkg-config=0.29
   - scikit-build-core=1.1
+  - wheel
   - cli11=2.7
   - dlpack=1.3
   - fmt=12.1
   - hdf5=2.2
   - libboost-headers=1.91
-  - libhwy=1.2 # later builds need a newer libgcc_s than manylinux_2_28 has
+  - libhwy=1.4
   - nlohmann_json=3.12
   - xxhash=0.8
   - yaml-cpp-static=0.8 # it throws, so it has to share our hidden libstdc++

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -24,6 +25,16 @@ def compiler_includes(compiler: str) -> list[str]:
     ]
 
 
+def unity_files(commands: list[dict[str, str]]) -> dict[Path, Path]:
+    """For each source that CMake compiles as a part of one larger file, that file."""
+    units = [Path(command["file"]) for command in commands if "/Unity/" in command["file"]]
+    return {
+        Path(source): unit
+        for unit in units
+        for source in re.findall(r'#include "(.*)"', unit.read_text())
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1)
@@ -42,7 +53,9 @@ def main() -> int:
             print(result.stdout or result.stderr, end="", flush=True)
         return result.returncode == 0
 
-    sources = [file for file in args.files if file.suffix == ".cpp"]
+    units = unity_files(commands)
+    files = [file.resolve() for file in args.files if file.suffix == ".cpp"]
+    sources = list(dict.fromkeys(units.get(file, file) for file in files))
     with ThreadPoolExecutor(args.jobs) as pool:
         passed = sum(pool.map(check, sources))
     print(f"clang-tidy found faults in {len(sources) - passed} of {len(sources)} files")

@@ -97,5 +97,4 @@ enter_environment() {
   "set_up_$way"
   export PATH=$builds/dev/bin:$prefix/bin:$PATH PYTHONPATH=$builds/dev/python
   export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-  jobs=${TENSORTAP_JOBS:-$(nproc)}
 }

@@ -41,8 +41,10 @@ lint() {
   fi
   if ((${#cpp[@]})); then
     check clang-format clang-format --dry-run --Werror --ferror-limit=1 "${cpp[@]}"
+    local benchmarks=OFF
+    [[ -f benchmarks/CMakeLists.txt ]] && benchmarks=ON
     # This tree is never built. It only says how each file is compiled.
-    configure lint TENSORTAP_PYTHON=ON TENSORTAP_TESTS=ON
+    configure lint TENSORTAP_PYTHON=ON TENSORTAP_TESTS=ON TENSORTAP_TORCH=ON "TENSORTAP_BENCHMARKS=$benchmarks"
     make_targets lint --quiet build.ninja
     check clang-tidy python scripts/clang_tidy.py --jobs "$jobs" "$builds/lint" "${cpp[@]}"
   fi

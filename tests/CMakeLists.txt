@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 # One test program, <folder>_tests, from the files <folder>/*_test.cpp.
 function(tensortap_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
@@ -21,4 +19,25 @@ tensortap_tests(sdk tensortap::sdk tensortap::storage)
 tensortap_tests(capture tensortap::capture tensortap::sdk tensortap::ringbuffer)
 if(TENSORTAP_TORCH)
   tensortap_tests(torch tensortap::torch tensortap::sdk)
+  # Reading LibTorch's headers is nearly all of the work, so it is done once.
+  set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  add_dependencies(torch_tests ${tensortap_programs})
 endif()
+add_subdirectory(packaging)
+
+# One program for each fuzz/*_fuzzer.cpp. Without libFuzzer they can be compiled but not linked.
+add_custom_target(fuzzers)
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*_fuzzer.cpp)
+foreach(source IN LISTS fuzzers)
+  get_filename_component(name "${source}" NAME_WE)
+  if(TENSORTAP_FUZZ)
+    add_executable(${name} "${source}")
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT EXCLUDE_FROM_ALL "${source}")
+  endif()
+  target_include_directories(${name} PRIVATE . "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${name} PRIVATE tensortap::sdk tensortap::storage tensortap::capture
+                                        tensortap::ringbuffer fmt::fmt)
+  add_dependencies(fuzzers ${name})
+endforeach()

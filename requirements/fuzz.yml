@@ -1,0 +1,9 @@
+# The compiler for ./dev fuzz. Libraries come from the development environment.
+name: tensortap-fuzz
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - clangxx=23.1
+  - compiler-rt=23.1
+  - libstdcxx-devel_linux-64=15.3
