@@ -221,8 +221,8 @@ RankStatus read_status(const fs::path& run, AttemptId id) {
     if (unreadable) published.emplace();
     if (published->state == RunState::running) {
       published->state = RunState::crashed;
-      published->cause = unreadable ? "status.json is damaged or missing, so the end is unknown"
-                                    : "the trainer and its writer both died";
+      published->cause =
+          unreadable ? "status.json is damaged or missing, so the end is unknown" : cause_both_died;
     }
   }
   RankStatus status = published.value_or(RankStatus());

@@ -27,16 +27,18 @@ std::shared_ptr<Hooks> hooks_of(const Recorder& recorder) noexcept;
 /// A step, or overridden settings, that ends when this is destroyed. May outlive its Recorder.
 class [[nodiscard]] Scope {
  public:
-  Scope(Scope&& other) noexcept : end_(std::exchange(other.end_, nullptr)) {}
+  Scope(Scope&& other) noexcept
+      : step_of_(std::move(other.step_of_)), restore_(std::exchange(other.restore_, nullptr)) {}
   Scope& operator=(Scope&&) = delete;
-  ~Scope() {
-    if (end_) end_();
-  }
+  ~Scope();
 
  private:
   friend class Recorder;
-  explicit Scope(std::function<void()> end) noexcept : end_(std::move(end)) {}
-  std::function<void()> end_;
+  Scope(std::shared_ptr<detail::Engine> step_of, std::function<void()> restore) noexcept
+      : step_of_(std::move(step_of)), restore_(std::move(restore)) {}
+
+  std::shared_ptr<detail::Engine> step_of_;
+  std::function<void()> restore_;
 };
 
 /// Records one rank's part of a run. The constructor and the settings throw Error; recording
@@ -48,7 +50,7 @@ class Recorder {
   /// takes statistics of `act/*`, `act_grad/*`, `param/*` and `grad/*`.
   explicit Recorder(const std::filesystem::path& path, const Listeners& listeners = {},
                     const Config& config = {}, const detail::Host& host = {});
-  Recorder(Recorder&&) noexcept = default;
+  Recorder(Recorder&& other) noexcept;
   Recorder& operator=(Recorder&&) = delete;
   /// Closes. If an exception is unwinding the stack, the run's state becomes `crashed`.
   ~Recorder();
@@ -69,7 +71,7 @@ class Recorder {
   }
 
   /// Returns true once readers can see everything recorded so far, or false if the writer cannot
-  /// store or makes no progress for `ring.block_timeout`.
+  /// store or makes no progress for `ring.block_timeout`, or for two seconds if that is less.
   bool flush() noexcept;
 
   /// Settings by dotted key. A change holds from the next step on or, inside one, at once.
@@ -84,6 +86,7 @@ class Recorder {
   friend std::shared_ptr<detail::Hooks> detail::hooks_of(const Recorder& recorder) noexcept;
   std::shared_ptr<detail::Engine> engine_;
   int exceptions_at_start_;
+  bool owns_ = true;
 };
 
 }  // namespace tensortap

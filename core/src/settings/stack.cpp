@@ -176,7 +176,7 @@ SettingsStack::SettingsStack(const Config& config, std::span<const ListenerSpec>
 
   Merged& merged = layers_->at_start;
   if (layers_->custom_listeners == 0) {
-    const ListenerSpec usual{ListenerType::stats, {"act/*", "act_grad/*", "param/*", "grad/*"}};
+    const ListenerSpec usual = default_listener();
     merged.set_default(listeners_setting(), to_value(std::span(&usual, 1)));
   }
   if (!built_in.empty()) {

@@ -53,6 +53,8 @@ bool is_locked(const std::filesystem::path& attempt, Role role);
 void write_status(const std::filesystem::path& attempt, const RankStatus& status);
 void write_gaps(const std::filesystem::path& attempt, const std::vector<Gap>& gaps);
 
+inline constexpr std::string_view cause_both_died = "the trainer and its writer both died";
+
 /// One attempt's status as last published, except that an attempt whose trainer and writer are
 /// both gone is `crashed`. Its counts may then be older than its segments: see `reconcile`.
 RankStatus read_status(const std::filesystem::path& run, AttemptId id);

@@ -29,6 +29,11 @@ struct ListenerSpec {
   bool operator==(const ListenerSpec&) const = default;
 };
 
+/// What a Recorder has when it is given no listener.
+inline ListenerSpec default_listener() {
+  return {.type = ListenerType::stats, .patterns = {"act/*", "act_grad/*", "param/*", "grad/*"}};
+}
+
 /// Throws BadValueError, naming the field, for a listener that makes no sense.
 void validate(const ListenerSpec& listener);
 

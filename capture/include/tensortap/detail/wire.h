@@ -1,0 +1,122 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "tensortap/detail/payload.h"
+#include "tensortap/detail/ring_layout.h"
+#include "tensortap/dtype.h"
+#include "tensortap/kind.h"
+#include "tensortap/status.h"
+
+// What the Recorder and its writer put in the parts of the ring that are opaque to it. A change
+// here changes ring::version.
+namespace tensortap::detail::wire {
+
+/// The descriptor that the writer inherits the ring as.
+inline constexpr int ring_fd = 3;
+inline constexpr std::string_view ring_name_prefix = "tensortap-";
+inline constexpr std::uint64_t fragment_grain = 4096;
+
+/// A record's label. Its payload is `prefix_words` 8-byte words and then the data. The words are
+/// the shape, a fragment's offset and its record's total size, and padding.
+struct Label {
+  std::uint64_t seq = 0;
+  std::int64_t step = 0;
+  std::int64_t ns_since_epoch = 0;
+  std::uint32_t name = 0;  ///< a text in the annex, counting from 1; so are the next two
+  std::uint32_t mode = 0;
+  std::uint32_t attributes = 0;
+  std::uint32_t call = 0;
+  Kind kind = Kind::tensor;
+  Series series = Series::tensors;
+  DType dtype = DType::float32;
+  Layout layout = Layout::dense;
+  Encoding encoding = Encoding::raw;
+  std::uint8_t flags = 0;
+  std::uint8_t dimensions = 0;
+  std::uint8_t prefix_words = 0;
+};
+static_assert(sizeof(Label) == ring::label_size);
+
+inline constexpr std::uint8_t flag_fragment = 1U << 0U;
+inline constexpr std::uint8_t flag_replaces = 1U << 1U;
+
+/// Why the Recorder dropped a record.
+enum class Reason : std::uint8_t {
+  ring_full,
+  writer_stalled,
+  cannot_store,
+  too_large,
+  unsupported,
+  no_memory,
+};
+inline constexpr auto reason_names = std::to_array<std::string_view>(
+    {"ring_full", "writer_stalled", "cannot_store", "too_large", "unsupported", "no_memory"});
+
+// The annex is the ledger: texts and gaps, in entries of whole 8-byte words. They bypass the ring
+// because they must never be dropped, and a restarted writer needs them all.
+
+enum class EntryType : std::uint32_t { text = 1, gap = 2 };
+
+struct EntryHead {
+  EntryType type;
+  std::uint32_t size;  ///< of what follows, without padding
+};
+
+/// A stretch of dropped records. One increment of `count` is what drops a record, so the counts
+/// are exact wherever the trainer dies.
+struct GapEntry {
+  std::uint32_t name;
+  std::uint32_t mode;
+  Kind kind;
+  Reason reason;
+  std::atomic<std::int64_t> first_step;
+  std::atomic<std::int64_t> last_step;
+  std::atomic<std::uint64_t> count;
+};
+
+constexpr std::size_t entry_size(std::size_t body) noexcept {
+  return sizeof(EntryHead) + ((body + 7) / 8 * 8);
+}
+
+/// Text of bounded length, published by the store that follows `set`.
+struct Sentence {
+  std::array<char, 512> text;
+
+  void set(std::string_view sentence) noexcept {
+    text[sentence.copy(text.data(), text.size() - 1)] = '\0';
+  }
+  [[nodiscard]] std::string get() const {
+    const std::string_view all(text.data(), text.size());
+    return std::string(all.substr(0, all.find('\0')));
+  }
+};
+
+struct Mailbox {
+  // The Recorder writes these.
+  /// Taken before reserving; the value is the record's `seq`.
+  alignas(128) std::atomic<std::uint64_t> attempted;
+  alignas(128) std::atomic<std::uint64_t> flush_requested;
+  std::atomic<RunState> ending;  ///< `running` until it closes
+  /// Drops for which the annex had no room.
+  std::array<std::atomic<std::uint64_t>, reason_names.size()> unplaced_drops;
+  Sentence crash_cause;
+
+  // The writer writes these.
+  alignas(128) std::atomic<std::uint64_t> flush_answered;
+  std::atomic<std::int32_t> writer_pid;
+  std::atomic<std::uint8_t> writer_ready;  ///< one has published its status
+  std::atomic<std::uint8_t> cannot_store;
+  Sentence problem;
+};
+static_assert(sizeof(Mailbox) <= ring::mailbox_size);
+
+inline Mailbox& mailbox_of(const ring::Regions& ring) noexcept {
+  return *reinterpret_cast<Mailbox*>(ring.header->mailbox.data());
+}
+
+}  // namespace tensortap::detail::wire

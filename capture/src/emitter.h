@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "norm_totals.h"
+#include "planner.h"
+#include "sender.h"
+#include "step_stack.h"
+#include "tensortap/detail/hooks.h"
+
+namespace tensortap::detail {
+
+/// A tensor's values, however they are arranged.
+struct Source {
+  std::span<const std::int64_t> shape;
+  TensorView values;
+  const TensorView* indices = nullptr;  ///< of a sparse tensor
+  const Stats* stats = nullptr;         ///< if they are known, and `values.data` is not to be read
+};
+
+/// Makes the records that the built-in listeners ask for. Any thread may call it.
+class Emitter {
+ public:
+  Emitter(Sender& sender, Planner& planner) : sender_(sender), planner_(planner) {}
+
+  Outcome take(Site& site, const Source& source, const Moment& moment, Take take);
+  /// Counts the records that `take` would have made as dropped.
+  void give_up(Site& site, const Moment& moment, Take take, wire::Reason reason);
+  /// Stores `value` whole.
+  Outcome log(Site& site, const TensorView& value, const Moment& moment);
+
+  /// Sends the reductions that provisional takes held back.
+  void settle();
+  /// Also sends the totals of norms.
+  void end_step(const Moment& moment);
+
+ private:
+  /// What is left of a tensor once it is reduced.
+  struct Reduction {
+    Site* site = nullptr;
+    Moment moment;
+    Take take;
+    DType dtype = DType::float32;
+    std::vector<std::int64_t> shape;
+    std::optional<Stats> stats;
+    std::vector<std::byte> histogram;
+  };
+
+  Outcome send_whole(Site& site, Site& target, const Source& source, const Moment& moment,
+                     Take take, Encoding encoding) noexcept;
+  Outcome send_reduction(const Reduction& reduction);
+  Outcome send_number(Site& site, double number, const Moment& moment, Take take) noexcept;
+  void hold(Reduction& reduction);
+
+  Sender& sender_;
+  Planner& planner_;
+  NormTotals norm_totals_;
+
+  std::mutex mutex_;
+  // Only the first `held_count_` are in use. The rest keep their buffers for the next step.
+  std::vector<Reduction> held_;
+  std::size_t held_count_ = 0;
+  std::vector<std::size_t> held_place_;  ///< by the site's number; may be stale
+};
+
+}  // namespace tensortap::detail

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "custom_listeners.h"
+#include "emitter.h"
+#include "name_survey.h"
+#include "planner.h"
+#include "sender.h"
+#include "session.h"
+#include "site_table.h"
+#include "step_stack.h"
+#include "tensortap/detail/hooks.h"
+#include "tensortap/listener.h"
+#include "warnings.h"
+
+namespace tensortap::detail {
+
+/// What stands behind a Recorder and its hooks, which share it: it checks each call, and hands it
+/// to the part whose job it is. engine.cpp has its life and steps, engine_recording.cpp the rest.
+class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
+ public:
+  static std::shared_ptr<Engine> open(const std::filesystem::path& path, const Listeners& listeners,
+                                      const Config& config, const Host& host);
+
+  Outcome record(std::string_view name, const TensorView& tensor) noexcept;
+  Outcome log(std::string_view name, const TensorView& value,
+              std::optional<std::int64_t> step) noexcept;
+  bool flush() noexcept;
+
+  Value get(std::string_view key);
+  void set(std::string_view key, const Value& value);
+  /// Returns what ends the scope.
+  std::function<void()> push_scope(const Value& overrides);
+
+  /// Calls nothing of the host's or the user's, which may be gone by now.
+  void close_at_exit() noexcept;
+  /// Safe between fork and exec.
+  void silence_after_fork() noexcept;
+
+  Site* site(std::string_view name) noexcept override;
+  std::uint8_t wanted(Site& site) noexcept override;
+  bool any_due() const noexcept override { return steps_.due() != 0 || steps_.surveying(); }
+  bool may_want(std::string_view prefix) const noexcept override {
+    return steps_.plan().may_want(steps_.due(), prefix);
+  }
+  std::uint64_t step_token() const noexcept override { return steps_.token(); }
+  std::uint64_t selection_token() const noexcept override { return steps_.selection_token(); }
+  std::uint32_t next_call(Site& site) noexcept override;
+  Outcome take(Site& site, const TensorView& tensor, Take take) noexcept override;
+  Outcome take(Site& site, const SparseView& tensor, Take take) noexcept override;
+  Outcome take_stats(Site& site, const TensorView& tensor, const Stats& stats,
+                     Take take) noexcept override;
+  void skip(Site& site, std::string_view why, Take take) noexcept override;
+  void settle() noexcept override;
+  void set_attributes(Site& site, std::string_view json) noexcept override;
+  bool surveying() const noexcept override { return steps_.surveying(); }
+  void announce(Site& site, std::string_view dtype,
+                std::span<const std::int64_t> shape) noexcept override;
+  void at_step_end(std::function<void()> action) override;
+  void at_close(std::function<void()> action) override;
+  void warn_once(std::string_view key, std::string_view message) noexcept override;
+  void begin_step(std::int64_t step, std::string_view mode) noexcept override;
+  void end_step() noexcept override;
+  void close(std::string_view crash_cause) noexcept override;
+
+ private:
+  enum class Life : std::uint8_t { open, closed, forked };
+  using Actions = std::vector<std::function<void()>>;
+
+  Engine(const std::filesystem::path& path, const Listeners& listeners, const Config& config,
+         const Host& host);
+  static std::vector<ListenerSpec> specs_of(const Listeners& listeners);
+  Host until_exit(const Host& host);
+
+  [[nodiscard]] bool is_open() const noexcept { return life_ == Life::open; }
+  [[nodiscard]] Outcome outcome_when_not_open() const noexcept {
+    return life_ == Life::forked ? Outcome::skipped : Outcome::closed;
+  }
+  /// How long `flush` and `close` wait without progress.
+  [[nodiscard]] std::chrono::nanoseconds patience() const noexcept;
+
+  /// Runs `work`. If that throws, it warns once and returns false.
+  template <typename Work>
+  bool guarded(const char* what, const Work& work) noexcept {
+    try {
+      work();
+      return true;
+    } catch (const std::exception& error) {
+      warn_failure(what, error.what());
+    } catch (...) {
+      warn_failure(what, "an unknown exception");
+    }
+    return false;
+  }
+  void warn_failure(const char* what, const char* error) noexcept;
+
+  Outcome take_source(Site& site, const Source& source, Take take) noexcept;
+  Outcome refuse(Site& site, Outcome refusal, Take take) noexcept;
+  void report_survey(const StepStack::Step& step);
+  void end_session(std::string_view crash_cause) noexcept;
+
+  std::atomic<Life> life_ = Life::open;
+  std::atomic<bool> closing_ = false;
+  std::atomic<bool> exiting_ = false;
+  Host host_;
+  Warnings warnings_;
+  SiteTable sites_;
+  Planner planner_;
+  Session session_;
+  Sender sender_;
+  StepStack steps_;
+  Emitter emitter_;
+  CustomListeners custom_;
+  NameSurvey survey_;
+
+  std::mutex mutex_;
+  std::shared_ptr<const Actions> step_end_actions_;
+  Actions close_actions_;
+  std::vector<ListenerSpec> surveyed_listeners_;
+};
+
+}  // namespace tensortap::detail

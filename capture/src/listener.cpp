@@ -1,0 +1,34 @@
+#include "tensortap/listener.h"
+
+#include <new>
+
+#include "engine.h"
+
+namespace tensortap {
+
+Listener::Listener(Patterns patterns, ListenerOptions options)
+    : Listener(detail::ListenerType::custom, std::move(patterns), std::move(options)) {}
+
+Listener::Listener(detail::ListenerType type, Patterns patterns, ListenerOptions options)
+    : spec_{.type = type,
+            .patterns = std::move(patterns.list),
+            .name = std::move(options.name),
+            .exclude = std::move(options.exclude.list),
+            .every = options.every,
+            .start = options.start,
+            .stop = options.stop,
+            .modes = std::move(options.modes)} {
+  detail::validate(spec_);
+}
+
+Outcome Listener::log(std::string_view name, const TensorView& value) noexcept {
+  if (engine_ == nullptr) return Outcome::closed;
+  if (spec_.name.empty() || name.empty()) return engine_->log(name, value, std::nullopt);
+  try {
+    return engine_->log(spec_.name + "/" + std::string(name), value, std::nullopt);
+  } catch (const std::bad_alloc&) {
+    return Outcome::name_too_long;
+  }
+}
+
+}  // namespace tensortap

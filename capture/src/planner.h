@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "back_pressure.h"
+#include "site_table.h"
+#include "tensortap/detail/settings_stack.h"
+#include "warnings.h"
+
+namespace tensortap::detail {
+
+/// A set of a Plan's listeners, a bit each.
+using ListenerSet = std::uint64_t;
+
+/// The settings that recording needs, as they hold for some steps. Never changes.
+struct Plan {
+  bool enabled = true;
+  FullPolicy policy;
+  /// The custom ones come first, in the order in which they were given.
+  std::vector<ListenerSpec> listeners;
+  std::vector<CompressionRule> compression;
+
+  bool operator==(const Plan&) const = default;
+
+  [[nodiscard]] ListenerSet due(std::int64_t step, std::string_view mode) const noexcept;
+  [[nodiscard]] bool may_want(ListenerSet due, std::string_view prefix) const noexcept;
+};
+
+/// One record that a tensor yields, however many listeners ask for it.
+struct Output {
+  ListenerType type = ListenerType::tensor;
+  Site* target = nullptr;  ///< the name that it is stored under
+  Site* total = nullptr;   ///< for a norm, `<name>/__all__`
+  ListenerSet listeners = 0;
+};
+
+/// What a Plan does with one name. Never changes.
+struct Route {
+  const Plan* plan = nullptr;
+  ListenerSet whole = 0;
+  ListenerSet stats = 0;  ///< and norms
+  ListenerSet histogram = 0;
+  ListenerSet custom = 0;
+  Encoding encoding = Encoding::raw;
+  std::vector<Output> outputs;
+};
+
+/// Turns settings into Plans, and Plans into each name's Route. It keeps both for good, so their
+/// addresses are safe to use without a lock. Any thread may call it.
+class Planner {
+ public:
+  /// Throws BadValueError for bad settings.
+  Planner(const Config& config, std::span<const ListenerSpec> listeners, SiteTable& sites,
+          Warnings& warnings);
+
+  /// What holds during `mode`'s steps or, for empty text, outside any.
+  const Plan& plan(std::string_view mode);
+
+  const Route& route(Site& site, const Plan& plan) {
+    const Route* known = site.route.load(std::memory_order_acquire);
+    return known != nullptr && known->plan == &plan ? *known : find_route(site, plan);
+  }
+
+  /// Runs `use` on the settings, under the lock, and forgets what followed from them.
+  template <typename Use>
+  auto with_settings(const Use& use) {
+    const std::scoped_lock lock(mutex_);
+    plan_by_mode_.clear();
+    return use(settings_);
+  }
+  /// For when no other thread exists: at set-up, and in a forked child.
+  [[nodiscard]] const SettingsStack& settings_unlocked() const noexcept { return settings_; }
+
+ private:
+  const Route& find_route(Site& site, const Plan& plan);
+  Route make_route(Site& site, const Plan& plan);
+  Site* site_under(const ListenerSpec& listener, std::string_view name);
+
+  SiteTable& sites_;
+  Warnings& warnings_;
+  std::vector<ListenerSpec> custom_;
+
+  std::mutex mutex_;
+  SettingsStack settings_;
+  std::deque<Plan> plans_;
+  std::map<std::string, const Plan*, std::less<>> plan_by_mode_;
+  std::map<std::pair<const Plan*, const Site*>, Route> routes_;
+};
+
+}  // namespace tensortap::detail

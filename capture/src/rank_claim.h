@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+
+#include "tensortap/detail/file.h"
+#include "tensortap/detail/host.h"
+#include "tensortap/detail/settings.h"
+
+namespace tensortap::detail {
+
+struct Rank {
+  int rank = 0;
+  int world_size = 1;
+};
+
+/// From the host, else from the variables that torchrun, SLURM or Open MPI set.
+Rank find_rank(const Host& host);
+
+/// Makes `run` a run, applies `run.if_exists`, and returns the lock that keeps other Recorders
+/// out of this rank. Throws Error if one is there already.
+///
+/// Ranks cannot wait for each other, so one of several applies `run.if_exists` to its own part.
+Fd claim_rank(const std::filesystem::path& run, Rank rank, IfExists if_exists, const Host& host);
+
+}  // namespace tensortap::detail

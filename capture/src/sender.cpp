@@ -1,0 +1,167 @@
+#include "sender.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "tensortap/detail/clock.h"
+#include "tensortap/detail/tensor_copy.h"
+#include "tensortap/detail/text.h"
+
+namespace tensortap::detail {
+namespace {
+
+// Small enough that the writer stores one fragment while the trainer copies the next.
+constexpr std::uint64_t largest_fragment = std::uint64_t{8} << 20U;
+// Data of this size starts on a cache line, for streaming stores.
+constexpr std::uint64_t aligned_from = 1024;
+
+std::uint8_t prefix_words(std::size_t words, std::uint64_t data_size) noexcept {
+  return static_cast<std::uint8_t>(data_size >= aligned_from ? (words + 7) / 8 * 8 : words);
+}
+
+ring::Label as_ring_label(const wire::Label& label) noexcept {
+  return ring::Label(reinterpret_cast<const std::byte*>(&label), sizeof(label));
+}
+
+/// Like copy_row_major, but either end may split an element.
+void copy_bytes(const TensorView& part, std::uint64_t offset, std::span<std::byte> out) noexcept {
+  const std::size_t element = element_size(part.dtype);
+  while (!out.empty()) {
+    const std::size_t inside = offset % element;
+    std::size_t count = out.size() / element * element;
+    if (inside == 0 && count > 0) {
+      copy_row_major(part, offset, out.first(count));
+    } else {
+      std::array<std::byte, 16> whole{};
+      copy_row_major(part, offset - inside, std::span(whole).first(element));
+      count = std::min(element - inside, out.size());
+      std::memcpy(out.data(), whole.data() + inside, count);
+    }
+    offset += count;
+    out = out.subspan(count);
+  }
+}
+
+/// Writes the shape, and as much of the data from `offset` on as the payload has room for.
+void fill(std::span<std::byte> payload, const Message& message, std::uint64_t offset) noexcept {
+  for (std::size_t axis = 0; axis < message.shape.size(); ++axis) {
+    std::memcpy(payload.data() + (8 * axis), &message.shape[axis], 8);
+  }
+  std::span<std::byte> out = payload.subspan(std::size_t{8} * message.label.prefix_words);
+  if (message.parts.size() == 1) {
+    if (!out.empty()) copy_row_major(message.parts.front(), offset, out);
+    return;
+  }
+  for (const TensorView& part : message.parts) {
+    const std::uint64_t size = part.byte_count();
+    const std::uint64_t skipped = std::min(offset, size);
+    const std::size_t count = std::min<std::uint64_t>(size - skipped, out.size());
+    copy_bytes(part, skipped, out.first(count));
+    out = out.subspan(count);
+    offset -= skipped;
+  }
+}
+
+}  // namespace
+
+Sender::Sender(Session& session, const Host& host, Warnings& warnings)
+    : warnings_(warnings),
+      mailbox_(wire::mailbox_of(session.memory().regions())),
+      producer_(session.memory().regions()),
+      ledger_(session.memory()),
+      back_pressure_(session, producer_, host, warnings),
+      fragment_size_(
+          static_cast<std::uint32_t>(std::min(producer_.arena_size() / 8, largest_fragment) /
+                                     wire::fragment_grain * wire::fragment_grain)) {}
+
+Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
+  wire::Label& label = message.label;
+  label.ns_since_epoch = now_ns_since_epoch();
+  label.name = ledger_.name_id(site);
+  label.dimensions = static_cast<std::uint8_t>(message.shape.size());
+  label.seq = mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
+  if (label.name == 0 || label.mode == 0) return drop(site, label, wire::Reason::no_memory);
+
+  std::uint64_t size = 0;
+  for (const TensorView& part : message.parts) size += part.byte_count();
+  if (size > fragment_size_) return send_fragments(site, message, size, policy);
+
+  label.prefix_words = prefix_words(label.dimensions, size);
+  const ring::Request request{.last_size =
+                                  static_cast<std::uint32_t>((8U * label.prefix_words) + size)};
+  ring::Claim claim = producer_.try_claim(request);
+  if (!claim) [[unlikely]] {
+    wire::Reason reason{};
+    claim = back_pressure_.claim_when_full(request, policy, reason);
+    if (!claim) return drop(site, label, reason);
+  }
+  ring::Reservation reservation = claim.reserve(as_ring_label(label));
+  fill(reservation.payload(), message, 0);
+  reservation.commit();
+  Ledger::note_success(site, label.kind);
+  return Outcome::recorded;
+}
+
+Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
+                               FullPolicy policy) noexcept {
+  wire::Label& label = message.label;
+  label.flags |= wire::flag_fragment;
+  label.prefix_words = prefix_words(label.dimensions + 2U, size);
+  const std::uint32_t prefix = 8U * label.prefix_words;
+  const std::uint64_t count = (size + fragment_size_ - 1) / fragment_size_;
+  const auto last_size = static_cast<std::uint32_t>(size - ((count - 1) * fragment_size_));
+  if (policy.on_full == OnFull::drop && size + (count * prefix) > producer_.arena_size()) {
+    warnings_.once("too_large", [&] {
+      return fmt::format(
+          "{} has {}, more than the ring holds, and ring.on_full is drop, so such tensors are "
+          "dropped and counted. Raise ring.size, or set ring.on_full to block.",
+          site.name, format_size(size));
+    });
+    return drop(site, label, wire::Reason::too_large);
+  }
+
+  ring::Claim claim;
+  for (std::uint64_t index = 0; index < count; ++index) {
+    if (!claim) {
+      // Under `block` one at a time, so that any size passes; under `drop` all or none.
+      const auto wanted = static_cast<std::uint32_t>(policy.on_full == OnFull::drop ? count : 1);
+      const ring::Request request{
+          .last_size = prefix + (index + wanted == count ? last_size : fragment_size_),
+          .count = wanted,
+          .size = prefix + fragment_size_};
+      wire::Reason reason{};
+      claim = producer_.try_claim(request);
+      if (!claim) claim = back_pressure_.claim_when_full(request, policy, reason);
+      if (!claim) return drop(site, label, reason);
+    }
+    const std::array<std::uint64_t, 2> place{index * fragment_size_, size};
+    ring::Reservation reservation = claim.reserve(as_ring_label(label));
+    std::memcpy(reservation.payload().data() + message.shape.size_bytes(), &place, sizeof(place));
+    fill(reservation.payload(), message, place[0]);
+    reservation.commit();
+  }
+  Ledger::note_success(site, label.kind);
+  return Outcome::recorded;
+}
+
+Outcome Sender::give_up(Site& site, wire::Label label, wire::Reason reason) noexcept {
+  label.name = ledger_.name_id(site);
+  mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
+  return drop(site, label, reason);
+}
+
+Outcome Sender::drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept {
+  ledger_.drop(site, label, reason);
+  if (reason == wire::Reason::no_memory) {
+    warnings_.once("no_memory", [] {
+      return "Memory or /dev/shm is full, so some records are dropped and counted. Make room in "
+             "/dev/shm, or lower ring.size.";
+    });
+  }
+  return Outcome::dropped;
+}
+
+}  // namespace tensortap::detail

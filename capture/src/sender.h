@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "back_pressure.h"
+#include "ledger.h"
+#include "session.h"
+#include "site.h"
+#include "tensortap/detail/ring_producer.h"
+#include "tensortap/detail/wire.h"
+#include "tensortap/outcome.h"
+#include "tensortap/tensor_view.h"
+
+namespace tensortap::detail {
+
+/// A record on its way into the ring.
+struct Message {
+  wire::Label label;  ///< the Sender fills in the name, seq, time and framing
+  std::span<const std::int64_t> shape;
+  std::span<const TensorView> parts;  ///< the data: each in row-major order, one after the other
+};
+
+/// Puts records in the ring, or counts them as dropped. Any thread may call it.
+class Sender {
+ public:
+  Sender(Session& session, const Host& host, Warnings& warnings);
+
+  Outcome send(Site& site, Message& message, FullPolicy policy) noexcept;
+  /// Counts a record as attempted and dropped.
+  Outcome give_up(Site& site, wire::Label label, wire::Reason reason) noexcept;
+
+  [[nodiscard]] Ledger& ledger() noexcept { return ledger_; }
+  [[nodiscard]] BackPressure& back_pressure() noexcept { return back_pressure_; }
+
+ private:
+  Outcome send_fragments(Site& site, Message& message, std::uint64_t size,
+                         FullPolicy policy) noexcept;
+  Outcome drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;
+
+  Warnings& warnings_;
+  wire::Mailbox& mailbox_;
+  ring::Producer producer_;
+  Ledger ledger_;
+  BackPressure back_pressure_;
+  std::uint32_t fragment_size_;
+};
+
+}  // namespace tensortap::detail

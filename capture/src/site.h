@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "call_counter.h"
+#include "tensortap/detail/wire.h"
+
+namespace tensortap::detail {
+
+struct Route;
+
+/// All that the Recorder keeps about one name, so that the hot path does no string work.
+class Site {
+ public:
+  Site(std::string_view text, std::size_t text_hash, std::uint32_t order)
+      : name(text), hash(text_hash), number(order) {}
+
+  const std::string name;
+  const std::size_t hash;
+  const std::uint32_t number;  ///< in order of first use
+
+  CallCounter calls;
+
+  // The Ledger's.
+  std::atomic<std::uint32_t> name_id = 0;
+  std::atomic<std::uint32_t> attributes_id = 0;
+  /// By kind: the gap that the latest record joined, or null if that record was not dropped.
+  std::array<std::atomic<wire::GapEntry*>, 3> open_gap{};
+  std::vector<wire::GapEntry*> latest_gaps;  ///< one for each kind, mode and reason
+
+  // The Planner's.
+  std::atomic<const Route*> route = nullptr;  ///< under the plan that last met this name
+
+  // The NameSurvey's.
+  std::atomic<bool> announced = false;
+};
+
+}  // namespace tensortap::detail

@@ -1,0 +1,110 @@
+#include "step_stack.h"
+
+#include <fmt/format.h>
+
+#include "tensortap/error.h"
+
+namespace tensortap::detail {
+namespace {
+
+const Plan& idle_plan() {
+  static const Plan plan{.enabled = false, .policy = {}, .listeners = {}, .compression = {}};
+  return plan;
+}
+
+}  // namespace
+
+StepStack::StepStack(Planner& planner, Ledger& ledger) : planner_(planner), ledger_(ledger) {
+  outside_ = {.plan = &planner_.plan(""), .mode = ledger_.intern("train")};
+  publish();
+}
+
+void StepStack::plan_step(Step& step) {
+  if (!step.valid) return;
+  step.moment.plan = &planner_.plan(step.mode);
+  step.moment.due = step.moment.plan->due(step.moment.step, step.mode);
+}
+
+void StepStack::begin(std::int64_t number, std::string_view mode) {
+  const std::scoped_lock lock(mutex_);
+  ++unpushed_;
+  Step& step = steps_.emplace_back();
+  --unpushed_;
+  step.moment = {.plan = &idle_plan(), .step = number, .token = ++tokens_};
+  step.valid = false;
+  try {
+    auto known = mode_ids_.find(mode);
+    if (known == mode_ids_.end()) {
+      if (const Outcome verdict = check_name(mode); is_refusal(verdict)) {
+        throw BadValueError(fmt::format("its mode is refused: {}", describe(verdict)));
+      }
+      known = mode_ids_.emplace(mode, 0).first;
+    }
+    last_mode_ = step.mode = mode;
+    step.valid = true;
+    plan_step(step);
+    if (known->second == 0 && step.moment.plan->enabled) {
+      known->second = ledger_.intern(mode);
+      step.surveys = true;
+    }
+    step.moment.mode = known->second;
+  } catch (...) {
+    publish();
+    throw;
+  }
+  publish();
+}
+
+void StepStack::end() noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (unpushed_ > 0) {
+    --unpushed_;
+  } else if (!steps_.empty()) {
+    steps_.pop_back();
+  }
+  publish();
+}
+
+void StepStack::replan() {
+  const std::scoped_lock lock(mutex_);
+  outside_.plan = &planner_.plan("");
+  for (Step& step : steps_) {
+    plan_step(step);
+    if (step.valid && step.moment.mode == 0) step.moment.mode = ledger_.intern(step.mode);
+  }
+  publish();
+}
+
+std::optional<StepStack::Step> StepStack::innermost() const {
+  const std::scoped_lock lock(mutex_);
+  return steps_.empty() ? std::nullopt : std::optional(steps_.back());
+}
+
+bool StepStack::changes_mode(std::string_view mode) const {
+  const std::scoped_lock lock(mutex_);
+  return !last_mode_.empty() && last_mode_ != mode;
+}
+
+void StepStack::publish() noexcept {
+  const Moment& moment = steps_.empty() ? outside_ : steps_.back().moment;
+  if (!steps_.empty() &&
+      (moment.plan != last_selection_.plan || moment.due != last_selection_.due)) {
+    last_selection_ = moment;
+    ++selection_token_;
+  }
+  step_.store(moment.step, std::memory_order_relaxed);
+  mode_.store(moment.mode, std::memory_order_relaxed);
+  token_.store(moment.token, std::memory_order_relaxed);
+  surveying_.store(!steps_.empty() && steps_.back().surveys, std::memory_order_relaxed);
+  due_.store(moment.due, std::memory_order_relaxed);
+  plan_.store(moment.plan, std::memory_order_release);
+}
+
+void StepStack::go_quiet() noexcept {
+  due_ = 0;
+  token_ = 0;
+  surveying_ = false;
+  ++selection_token_;
+}
+
+}  // namespace tensortap::detail

@@ -1,0 +1,101 @@
+#include "publisher.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "tensortap/detail/attempt_files.h"
+#include "tensortap/detail/wire.h"
+#include "tensortap/error.h"
+
+namespace tensortap::writer {
+namespace {
+
+using namespace detail;
+using namespace std::chrono_literals;
+
+constexpr const char* half_written = "half_written";
+
+/// A disk that takes nothing shows in the store's own failures.
+template <typename Write>
+bool try_to(const Write& write) {
+  try {
+    write();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+Publisher::Publisher(std::filesystem::path attempt, LedgerReader& ledger,
+                     const ring::Consumer& consumer)
+    : attempt_(std::move(attempt)), ledger_(ledger), consumer_(consumer) {}
+
+RankStatus Publisher::status_of(const Progress& progress) {
+  RankStatus status = ledger_.status(progress.stored);
+  status.step = progress.step;
+  status.problem = progress.problem;
+  status.ring_fill = consumer_.fill();
+  return status;
+}
+
+void Publisher::publish(const Progress& progress) {
+  const auto began = Clock::now();
+  RankStatus status = status_of(progress);
+  // Readers stop following at any other state, so that must wait for the last record.
+  status.state = RunState::running;
+  status.cause.clear();
+  if (status.dropped != dropped_in_gaps_file_ &&
+      try_to([&] { write_gaps(attempt_, ledger_.gaps()); })) {
+    dropped_in_gaps_file_ = status.dropped;
+  }
+  try_to([&] { write_status(attempt_, status); });
+  // A long list of gaps must not take the time that storing needs.
+  const auto now = Clock::now();
+  next_due_ = now + std::clamp<Clock::duration>(20 * (now - began), 250ms, 10s);
+}
+
+void Publisher::publish_now_and_then(const Progress& progress) {
+  if (Clock::now() >= next_due_) publish(progress);
+}
+
+void Publisher::note_unfinished(const ring::Entry& entry) {
+  const auto label = std::bit_cast<wire::Label>(entry.label);
+  unfinished_[label.seq] = {.name = std::string(ledger_.text(label.name).value_or("")),
+                            .kind = label.kind,
+                            .mode = std::string(ledger_.text(label.mode).value_or("")),
+                            .first_step = label.step,
+                            .last_step = label.step,
+                            .count = 1,
+                            .reason = half_written};
+}
+
+bool Publisher::publish_end(const Progress& progress) {
+  RankStatus status = status_of(progress);
+  if (status.state == RunState::running) {
+    status.state = RunState::crashed;
+    status.cause = "the trainer died without closing its Recorder";
+  }
+  std::vector<Gap> gaps = ledger_.gaps();
+  if (progress.problem.empty() && status.pending > 0) {
+    status.losses[half_written] = status.abandoned = std::exchange(status.pending, 0);
+    std::uint64_t unplaced = status.abandoned;
+    for (auto known = unfinished_.begin(); known != unfinished_.end() && unplaced > 0; ++known) {
+      gaps.push_back(known->second);
+      --unplaced;
+    }
+    if (unplaced > 0) {
+      gaps.push_back({.name = "",
+                      .mode = "",
+                      .first_step = progress.step.value_or(0),
+                      .last_step = progress.step.value_or(0),
+                      .count = unplaced,
+                      .reason = half_written});
+    }
+  }
+  const bool gaps_written = gaps.empty() || try_to([&] { write_gaps(attempt_, gaps); });
+  return try_to([&] { write_status(attempt_, status); }) && gaps_written;
+}
+
+}  // namespace tensortap::writer
