@@ -40,6 +40,7 @@ class YamlEvents final : public YAML::EventHandler {
                   "the tag " + excerpt(tag) + " is unknown. If it is text, put it in quotes.");
     }
     tree_->scalar(tag == "tag:yaml.org,2002:null" ? Value() : Value(text), mark.line + 1, anchor);
+    if (tag == "?" && text == "<<") tree_->note_merge();
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {

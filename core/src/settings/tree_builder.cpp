@@ -16,7 +16,6 @@ constexpr std::size_t max_keys = 1000;  // finding one takes a scan
 
 /// YAML's `<<: *defaults`. A mapping's own keys win.
 void merge_defaults(Value& mapping) {
-  if (!mapping.is_object() || !mapping.contains("<<")) return;
   const Value given = mapping["<<"];
   const Value sources = given.is_array() ? given : Value::array({given});
   for (const Value& source : sources) {
@@ -52,8 +51,12 @@ void TreeBuilder::open(Value empty, int line, std::size_t anchor) {
 void TreeBuilder::close() {
   Open closed = std::move(open_.back());
   open_.pop_back();
-  merge_defaults(closed.value);
+  if (closed.merges) merge_defaults(closed.value);
   attach(std::move(closed.value), closed.line, closed.anchor);
+}
+
+void TreeBuilder::note_merge() {
+  if (!open_.empty() && open_.back().key == "<<") open_.back().merges = true;
 }
 
 void TreeBuilder::fail(int line, std::string_view complaint) const {

@@ -25,6 +25,8 @@ class TreeBuilder {
   void alias(std::size_t anchor, int line);
   void open(Value empty, int line, std::size_t anchor = 0);
   void close();
+  /// The scalar before was YAML's unquoted `<<`.
+  void note_merge();
 
   Value take() { return std::move(root_); }
 
@@ -37,6 +39,7 @@ class TreeBuilder {
     int line;
     std::size_t anchor;
     std::optional<std::string> key{};  ///< that waits for its value
+    bool merges = false;
   };
 
   void charge(const Value& value, std::size_t depth, int line);
