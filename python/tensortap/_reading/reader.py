@@ -215,3 +215,18 @@ class Reader:
         query = as_query(mode, rank, call, attempt)
         found = self._native.gaps("" if name is None else as_text("name", name), query)
         return [Gap(**fields) for fields in found]
+
+
+def records_at(
+    reader: Reader,
+    name: str,
+    kind: str,
+    step: int,
+    *,
+    mode: str,
+    rank: int,
+    attempt: int | None = None,
+) -> list[Record]:
+    """A step's records of any one kind as they were stored, oldest first. For the commands."""
+    query = as_query(mode, rank, None, attempt, kind=kind)
+    return [make_record(fields) for fields in reader._native.load_all(name, step, query)]

@@ -1,0 +1,37 @@
+"""The commands that need Python. Each is a module with `main(argv: list[str]) -> int`."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+from tensortap._commands.terminal import DONE, ERROR, note
+from tensortap._errors import Error
+
+# Each command's module. tools/cli/src/python_commands.cpp has the same list, for the help.
+COMMANDS = {
+    "demo": "demo",
+    "run": "run",
+    "export": "export",
+    "import": "import_",
+}
+
+
+def run_command(name: str, argv: list[str]) -> int:
+    """Runs a command, and turns what may go wrong into a message and an exit status."""
+    try:
+        status: int = import_module(f"{__name__}.{COMMANDS[name]}").main(argv)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    except (Error, OSError) as error:
+        note(str(error))
+        return ERROR
+    except KeyboardInterrupt:
+        # Dying of the signal tells a calling shell script to stop too.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+        raise
+    return status
