@@ -112,9 +112,15 @@ Fault Segment::fault_at(const Row& row, std::uint64_t number, std::string what) 
   Fault fault{.file = path_, .what = std::move(what), .steps = {row.step, row.step}};
   if (const auto name = texts().text(row.name)) fault.name = *name;
   if (const auto mode = texts().text(row.mode)) fault.mode = *mode;
+  fault.call = row.call;
   fault.row = number;
   fault.fresh = is_fresh(number);
   return fault;
+}
+
+bool Segment::holds_slice(const Row& row) const noexcept {
+  const Slice slice = row.slice();
+  return present(locator_.offsets.heap + slice.offset, slice.size, 1) == slice.size;
 }
 
 bool Segment::read_slice(const Row& row, std::span<std::byte> out) const {

@@ -33,6 +33,7 @@ struct Fault {
   StepRange steps{};                  ///< holds their steps
   std::optional<std::string> name{};  ///< unset: any
   std::optional<std::string> mode{};
+  std::optional<std::uint32_t> call{};
   std::uint64_t row = 0;  ///< the first of them
   /// They are probably not the wanted ones, which matters only if nothing else is found.
   bool unlikely = false;
@@ -68,6 +69,8 @@ class Segment {
             std::uint64_t begin = 0,
             std::uint64_t end = std::numeric_limits<std::uint64_t>::max()) const;
 
+  /// Whether the file is long enough for the row's slice.
+  [[nodiscard]] bool holds_slice(const Row& row) const noexcept;
   /// Decodes the row's slice into `out`, which has its `length`. False if it is damaged.
   [[nodiscard]] bool read_slice(const Row& row, std::span<std::byte> out) const;
   /// A fault in the record that a checked row belongs to.

@@ -1,0 +1,106 @@
+#include "run_view.h"
+#include "tensortap/detail/attempt_files.h"
+#include "tensortap/detail/removal_tally.h"
+#include "tensortap/reader.h"
+
+namespace tensortap {
+namespace fs = std::filesystem;
+namespace {
+
+using detail::AttemptId;
+
+std::uint64_t count_stored(const fs::path& attempt) {
+  for (;;) {
+    const detail::Ledger ledger = detail::read_ledger(attempt);
+    std::uint64_t stored = 0;
+    for (const auto& entries : ledger.entries) {
+      if (!entries.empty()) stored += detail::latest_commit(attempt, entries.back()).stored;
+    }
+    // Otherwise an open segment may have been sealed and expired in between.
+    if (ledger.generation == 0 || ledger.generation == detail::read_ledger_generation(attempt)) {
+      return stored;
+    }
+  }
+}
+
+void add(Counts& total, const Counts& part) {
+  total.attempted += part.attempted;
+  total.stored += part.stored;
+  total.dropped += part.dropped;
+  total.abandoned += part.abandoned;
+  total.pending += part.pending;
+  for (const auto& [reason, count] : part.losses) total.losses[reason] += count;
+}
+
+/// What retention took, including records whose last part outlives their first.
+std::vector<Gap> removed_records(const fs::path& run, AttemptId id) {
+  for (;;) {
+    detail::AttemptView view(run, id);
+    detail::Ledger ledger = detail::read_ledger(view.folder(), detail::LedgerPart::all);
+    if (ledger.generation != view.ledger()->generation) continue;
+    detail::RemovalTally tally;
+    std::optional<std::uint64_t> expired_seq;
+    for (const detail::LedgerEntry& entry : ledger.of(detail::Series::tensors)) {
+      if (entry.state == detail::SegmentState::expired) expired_seq = entry.commit.last_seq;
+      if (!expired_seq || entry.state == detail::SegmentState::expired) continue;
+      if (entry.state == detail::SegmentState::sealed && entry.commit.first_seq > *expired_seq) {
+        continue;
+      }
+      const detail::SegmentPtr segment = view.open(entry).segment;
+      if (!segment || segment->commit().first_seq > *expired_seq) continue;
+      const auto count = [&](const detail::Row& row, std::uint64_t) {
+        if (!row.has(detail::Row::partial) && view.is_cut(segment->series(), row)) {
+          tally.add(*segment, row);
+        }
+      };
+      segment->scan({}, count, [](const detail::Fault&) {});
+    }
+    tally.merge_into(ledger.removed, "expired");
+    return std::move(ledger.removed);
+  }
+}
+
+}  // namespace
+
+Status Reader::status() const {
+  Status status;
+  for (const AttemptId id : run_->attempts({})) {
+    // The state first: once it says that the attempt has ended, the count that follows is final.
+    RankStatus rank = detail::read_status(path(), id);
+    detail::reconcile(rank, count_stored(detail::attempt_folder(path(), id)));
+    add(status, rank);
+    if (!status.ranks.empty() && status.ranks.back().rank == id.rank) {
+      add(rank, status.ranks.back());
+      status.ranks.pop_back();
+    }
+    status.ranks.push_back(std::move(rank));
+  }
+  const auto any = [&](RunState state) {
+    return std::ranges::find(status.ranks, state, &RankStatus::state) != status.ranks.end();
+  };
+  if (!status.ranks.empty() && !any(RunState::running)) {
+    status.state = any(RunState::crashed) ? RunState::crashed : RunState::finished;
+  }
+  return status;
+}
+
+std::vector<Gap> Reader::gaps(std::string_view name, const Query& query) const {
+  std::vector<Gap> gaps;
+  for (const AttemptId id : run_->attempts(query)) {
+    std::vector<Gap> found = detail::read_gaps(path(), id);
+    std::ranges::move(removed_records(path(), id), std::back_inserter(found));
+    std::ranges::stable_sort(found, {}, &Gap::first_step);
+    for (Gap& gap : found) {
+      if ((!name.empty() && gap.name != name) || gap.mode != query.mode.value_or(gap.mode) ||
+          gap.kind != query.kind.value_or(gap.kind)) {
+        continue;
+      }
+      gap.rank = id.rank;
+      gap.attempt = id.attempt;
+      gaps.push_back(std::move(gap));
+    }
+  }
+  return gaps;
+}
+
+}  // namespace tensortap

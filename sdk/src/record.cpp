@@ -1,0 +1,27 @@
+#include "tensortap/record.h"
+
+#include <fmt/format.h>
+
+#include "tensortap/detail/text.h"
+
+namespace tensortap {
+
+TensorView Record::view() const {
+  if (kind != Kind::tensor) throw_not_a_tensor_of(dtype);
+  if (sparse) {
+    throw Error(fmt::format("{} at step {} is sparse. Read its `sparse` indices and its values.",
+                            detail::printable(name), step));
+  }
+  return {.data = bytes.data(), .dtype = dtype, .shape = shape};
+}
+
+void Record::throw_not_a_tensor_of(DType wanted) const {
+  if (kind != Kind::tensor) {
+    throw Error(fmt::format("{0} at step {1} is a {2} record, not a tensor. Read its `{2}`.",
+                            detail::printable(name), step, to_string(kind)));
+  }
+  throw Error(fmt::format("{} at step {} holds {}, not {}.", detail::printable(name), step,
+                          to_string(dtype), to_string(wanted)));
+}
+
+}  // namespace tensortap

@@ -1,0 +1,184 @@
+#include "record_loading.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <new>
+
+#include "tensortap/detail/stat_field.h"
+#include "tensortap/detail/text.h"
+
+namespace tensortap::detail {
+namespace {
+
+Payload allocate(std::size_t size) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20U;
+  const bool large = size >= 2 * huge_page;
+  const std::align_val_t alignment{large ? huge_page : 64};
+  std::shared_ptr<void> owner(::operator new(size, alignment),
+                              [alignment](void* bytes) { ::operator delete(bytes, alignment); });
+  // Faulting in small pages takes longer than the read itself.
+  if (large) ::madvise(owner.get(), size, MADV_HUGEPAGE);
+  return {{static_cast<std::byte*>(owner.get()), size}, std::move(owner)};
+}
+
+/// `unit` times every extent, or nothing if that overflows.
+std::optional<std::uint64_t> product(std::uint64_t unit, std::span<const std::int64_t> extents) {
+  if (std::ranges::find(extents, 0) != extents.end()) return 0;
+  for (const std::int64_t extent : extents) {
+    if (__builtin_mul_overflow(unit, static_cast<std::uint64_t>(extent), &unit)) return {};
+  }
+  return unit;
+}
+
+/// Moves the values to the front, where they are aligned. False if the bytes are malformed.
+bool unpack_sparse(Record& record) {
+  std::array<std::int64_t, 2> head{};
+  if (record.bytes.size() < sizeof head) return false;
+  std::memcpy(head.data(), record.bytes.data(), sizeof head);
+  const auto dimensions = static_cast<std::size_t>(head[0]);
+  const auto entries = static_cast<std::size_t>(head[1]);
+  if (dimensions > record.shape.size() || head[1] < 0) return false;
+  const auto rest = record.bytes.subspan(sizeof head);
+  const auto index_size = product(sizeof(std::int64_t), head);
+  auto value_size = product(element_size(record.dtype), std::span(record.shape).subspan(dimensions));
+  if (value_size) value_size = product(*value_size, std::span(head).subspan(1));
+  if (!index_size || *index_size > rest.size() || value_size != rest.size() - *index_size) {
+    return false;
+  }
+
+  Record::Sparse sparse{head[0], std::vector<std::int64_t>(dimensions * entries)};
+  std::ranges::copy(rest.first(*index_size),
+                    std::as_writable_bytes(std::span(sparse.indices)).begin());
+  for (std::size_t i = 0; i < sparse.indices.size(); ++i) {
+    if (sparse.indices[i] < 0 || sparse.indices[i] >= record.shape[i / entries]) return false;
+  }
+  const auto values = rest.subspan(*index_size);
+  std::ranges::copy(values, record.bytes.begin());
+  record.bytes = record.bytes.first(values.size());
+  record.sparse = std::move(sparse);
+  return true;
+}
+
+/// Gives the bytes their meaning. False if they do not fit the shape.
+bool apply_layout(Layout layout, Record& record) {
+  switch (layout) {
+    case Layout::dense:
+      return product(element_size(record.dtype), record.shape) == record.bytes.size();
+    case Layout::sparse_coo:
+      return unpack_sparse(record);
+    case Layout::masked:
+      break;
+  }
+  throw Error(fmt::format("{} at step {} is stored under a mask, which this release cannot read.",
+                          printable(record.name), record.step));
+}
+
+std::vector<FoundRow> find_parts(AttemptView& view, const FoundRow& last) {
+  std::vector<FoundRow> parts;
+  if (last.row.slice().start > 0) {
+    const auto gather = [&](const SegmentPtr& segment, const Row& row, std::uint64_t number) {
+      if (row.seq == last.row.seq && row.has(Row::partial)) parts.push_back({segment, row, number});
+    };
+    view.scan(last.segment->series(),
+              {.name = last.segment->texts().text(last.row.name),
+               .call = last.row.call,
+               .steps = {last.row.step, last.row.step}},
+              {.row = gather});
+  }
+  parts.push_back(last);
+  return parts;
+}
+
+TensorView stored_values(const Record& tensor, std::int64_t& count) {
+  count = static_cast<std::int64_t>(tensor.bytes.size() / element_size(tensor.dtype));
+  return {.data = tensor.bytes.data(), .dtype = tensor.dtype, .shape = {&count, 1}};
+}
+
+std::uint64_t implied_zeros(const Record& tensor, std::int64_t stored) {
+  if (!tensor.sparse) return 0;
+  const std::uint64_t values_per_element = tensor.dtype == DType::float4_e2m1fn_x2 ? 2 : 1;
+  const std::uint64_t elements = TensorView{.shape = tensor.shape}.element_count();
+  return (elements - std::min(elements, static_cast<std::uint64_t>(stored))) * values_per_element;
+}
+
+}  // namespace
+
+std::optional<Payload> load_payload(AttemptView& view, const FoundRow& found) {
+  const std::vector<FoundRow> parts = find_parts(view, found);
+  const auto fail = [&](const FoundRow& part, const char* what) {
+    const Fault fault = part.segment->fault_at(part.row, part.number, what);
+    if (!view.is_early(fault)) fault.raise();
+    return std::nullopt;
+  };
+  std::uint64_t size = 0;
+  for (const FoundRow& part : parts) {
+    if (part.row.slice().start != size) {
+      if (view.is_cut(found.segment->series(), found.row)) return std::nullopt;
+      return fail(found, "a part of it is damaged or missing");
+    }
+    if (!part.segment->holds_slice(part.row)) return fail(part, "its bytes are cut off");
+    size += part.row.slice().length;
+  }
+  Payload payload = allocate(size);
+  for (const FoundRow& part : parts) {
+    const Slice slice = part.row.slice();
+    if (!part.segment->read_slice(part.row, payload.bytes.subspan(slice.start, slice.length))) {
+      return fail(part, "its bytes fail their checksum");
+    }
+    payload.lossy = payload.lossy || is_lossy(part.row.encoding);
+  }
+  return payload;
+}
+
+std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
+  const Row& row = found.row;
+  const SegmentTexts& texts = found.segment->texts();
+  Record record;
+  record.name = texts.text(row.name).value_or("");
+  record.kind = kind_of(found.segment->series());
+  record.step = row.step;
+  record.mode = texts.text(row.mode).value_or("");
+  record.rank = view.id().rank;
+  record.call = row.call;
+  record.attempt = view.id().attempt;
+  record.seq = row.seq;
+  record.ns_since_epoch = row.ns_since_epoch;
+  record.dtype = row.dtype;
+  record.shape = *texts.shape(row.shape);
+  if (record.kind == Kind::stats) {
+    record.stats = row.stats();
+    return record;
+  }
+
+  std::optional<Payload> payload = load_payload(view, found);
+  if (!payload) return std::nullopt;
+  if (record.kind == Kind::histogram) {
+    BinCounts bins;
+    bins.add_encoded(payload->bytes);
+    record.histogram = bins.histogram();
+    return record;
+  }
+  record.bytes = payload->bytes;
+  record.owner = std::move(payload->owner);
+  record.lossy = payload->lossy;
+  if (!apply_layout(row.layout, record)) {
+    found.segment->fault_at(row, found.number, "its bytes do not fit its shape").raise();
+  }
+  return record;
+}
+
+Stats stats_of(const Record& tensor) {
+  std::int64_t count = 0;
+  Stats stats = compute_stats(stored_values(tensor, count));
+  if (const std::uint64_t zeros = implied_zeros(tensor, count)) stats.merge(stats_of_zeros(zeros));
+  return stats;
+}
+
+void add_to_bins(const Record& tensor, BinCounts& bins) {
+  std::int64_t count = 0;
+  bins.add(stored_values(tensor, count));
+  bins.add_zeros(implied_zeros(tensor, count));
+}
+
+}  // namespace tensortap::detail
