@@ -85,10 +85,9 @@ bool AttemptView::scan_entry(const LedgerEntry& entry, const Selection& selectio
   };
   if (entry.state == SegmentState::sealed) {
     if (skips(entry.commit)) return true;
-    const bool may_be_cut =
-        std::ranges::any_of(expired_.at(slot_of(series)), [&](const Commit& expired) {
-          return entry.commit.first_seq <= expired.last_seq;
-        });
+    const bool may_be_cut = std::ranges::any_of(
+        expired_.at(slot_of(series)),
+        [&](const Commit& expired) { return entry.commit.first_seq <= expired.last_seq; });
     if (visitors.index && from_seq == 0 && !may_be_cut) {
       const auto index = NameIndex::open(folder_, entry);
       if (index && visitors.index(entry, *index)) return true;

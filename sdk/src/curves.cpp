@@ -94,7 +94,8 @@ template <typename Value, typename Project>
 StepValues<Value> stats_in(AttemptView& view, const Selection& selection, unsigned words,
                            Project project) {
   Findings findings;
-  const PointSource stored{view, Series::stats, selection, words, findings.faults_in(Series::stats)};
+  const PointSource stored{view, Series::stats, selection, words,
+                           findings.faults_in(Series::stats)};
   auto result = reduce_by_step<Value>(stored, [&](Points points) {
     Stats total = points.front().stats();
     for (const Point& point : points.subspan(1)) total.merge(point.stats());

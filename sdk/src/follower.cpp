@@ -55,9 +55,8 @@ struct Follower::State {
   void survey() {
     const auto before = work_done();
     const std::vector<AttemptId> ids = run->attempts({});
-    std::erase_if(attempts, [&](const auto& known) {
-      return !std::ranges::binary_search(ids, known.first);
-    });
+    std::erase_if(attempts,
+                  [&](const auto& known) { return !std::ranges::binary_search(ids, known.first); });
     const bool grown = ids.size() > attempts.size();
     bool running = false;
     for (const AttemptId id : ids) {
@@ -154,9 +153,11 @@ std::optional<Record> Follower::next(std::optional<std::chrono::nanoseconds> tim
 bool Follower::ended() const noexcept { return state_->ended; }
 
 Follower Reader::follow(std::string_view pattern, const Query& query, bool from_start) const {
-  auto state = std::make_unique<Follower::State>(Follower::State{run_, std::string(pattern), query});
+  auto state =
+      std::make_unique<Follower::State>(Follower::State{run_, std::string(pattern), query});
   for (const AttemptId id : run_->attempts(query)) {
-    auto& attempt = state->attempts.emplace(id, Follower::State::Attempt{{path(), id}}).first->second;
+    auto& attempt =
+        state->attempts.emplace(id, Follower::State::Attempt{{path(), id}}).first->second;
     if (!from_start) attempt.tail.skip_to_end();
   }
   return Follower(std::move(state));

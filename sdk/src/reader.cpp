@@ -32,7 +32,8 @@ fs::path find_run(const fs::path& path) {
   if (error) run = fs::absolute(path);
   if (path.filename().native().find("tfevents") != std::string::npos &&
       fs::is_regular_file(run, error)) {
-    for (fs::path folder = run.parent_path(); folder.has_filename(); folder = folder.parent_path()) {
+    for (fs::path folder = run.parent_path(); folder.has_filename();
+         folder = folder.parent_path()) {
       if (!detail::holds_run(folder)) continue;
       run = folder;
       break;
@@ -55,7 +56,8 @@ void ask_at_step(const RunView& run, std::string_view name, std::int64_t step, c
                  Kinds kinds, Attempts attempts,
                  const std::function<bool(AttemptView&, const Selection&)>& ask) {
   run.resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
-    const Selection selection{.name = name, .mode = mode, .call = query.call, .steps = {step, step}};
+    const Selection selection{
+        .name = name, .mode = mode, .call = query.call, .steps = {step, step}};
     bool found = false;
     for (const auto& of_rank : ranks) {
       for (const AttemptId id : of_rank) {

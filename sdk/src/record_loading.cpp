@@ -41,7 +41,8 @@ bool unpack_sparse(Record& record) {
   if (dimensions > record.shape.size() || head[1] < 0) return false;
   const auto rest = record.bytes.subspan(sizeof head);
   const auto index_size = product(sizeof(std::int64_t), head);
-  auto value_size = product(element_size(record.dtype), std::span(record.shape).subspan(dimensions));
+  auto value_size =
+      product(element_size(record.dtype), std::span(record.shape).subspan(dimensions));
   if (value_size) value_size = product(*value_size, std::span(head).subspan(1));
   if (!index_size || *index_size > rest.size() || value_size != rest.size() - *index_size) {
     return false;

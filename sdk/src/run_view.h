@@ -29,15 +29,15 @@ class RunView {
 
   /// Calls `answer` with the query's rank and mode, or with the defaults for `name`'s records of
   /// the given kinds. It tries the usual defaults first, which spares a search of the whole run.
-  void resolve(std::string_view name, const Query& query, std::span<const std::optional<Kind>> kinds,
-               const Answer& answer) const;
+  void resolve(std::string_view name, const Query& query,
+               std::span<const std::optional<Kind>> kinds, const Answer& answer) const;
 
  private:
   [[nodiscard]] std::vector<int> ranks(const Query& query) const;
   [[nodiscard]] std::vector<AttemptId> attempts(int rank, const Query& query) const;
-  [[nodiscard]] std::optional<std::string> default_mode(
-      std::string_view name, const Query& query, std::span<const std::optional<Kind>> kinds,
-      Ranks ranks) const;
+  [[nodiscard]] std::optional<std::string> default_mode(std::string_view name, const Query& query,
+                                                        std::span<const std::optional<Kind>> kinds,
+                                                        Ranks ranks) const;
 
   std::filesystem::path path_;
 };

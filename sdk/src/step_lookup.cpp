@@ -25,8 +25,8 @@ std::vector<FoundRow> gather(AttemptView& view, Kind kind, const Selection& sele
   for (const FoundRow& found : rows) {
     if (found.row.has(Row::replaces)) visible_from[found.row.call] = found.row.seq;
   }
-  std::erase_if(rows,
-                [&](const FoundRow& found) { return found.row.seq < visible_from[found.row.call]; });
+  std::erase_if(
+      rows, [&](const FoundRow& found) { return found.row.seq < visible_from[found.row.call]; });
   return rows;
 }
 

@@ -48,7 +48,8 @@ std::size_t PointSource::likely_steps() const {
   for (const LedgerEntry& entry : ledger->of(series)) {
     const StepRange steps = entry.commit.steps.within(selection.steps);
     if (entry.state != SegmentState::sealed || steps.empty()) continue;
-    const auto span = static_cast<std::uint64_t>(steps.last) - static_cast<std::uint64_t>(steps.first);
+    const auto span =
+        static_cast<std::uint64_t>(steps.last) - static_cast<std::uint64_t>(steps.first);
     total += std::min(span, entry.commit.used.rows) + 1;
   }
   return std::min(total + (total / 4), most);

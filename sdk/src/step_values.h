@@ -21,7 +21,9 @@ struct StepValues {
     steps.push_back(step);
     values.push_back(value);
   }
-  [[nodiscard]] bool has(std::int64_t step) const { return std::ranges::binary_search(steps, step); }
+  [[nodiscard]] bool has(std::int64_t step) const {
+    return std::ranges::binary_search(steps, step);
+  }
 };
 
 /// Every step of either. Where both have one, `combine(a's value, b's value)`.

@@ -46,7 +46,8 @@ void discount_hidden(AttemptView& view, Series series, const Selection& selectio
     if (row.has(Row::partial) || !replacements.hide(row)) return;
     const std::string name(segment->texts().text(row.name).value_or(""));
     const auto found = summaries.find({name, kind});
-    if (found != summaries.end() && found->second.totals.records > 1) --found->second.totals.records;
+    if (found != summaries.end() && found->second.totals.records > 1)
+      --found->second.totals.records;
   };
   view.scan(series, selection, {.row = discount, .skip = has_none});
 }

@@ -14,9 +14,8 @@ class Verifier {
 
   void check_files(AttemptId id, const Ledger& ledger) {
     const fs::path folder = attempt_folder(run_, id);
-    const bool has_segments = std::ranges::any_of(ledger.entries, [](const auto& entries) {
-      return !entries.empty();
-    });
+    const bool has_segments =
+        std::ranges::any_of(ledger.entries, [](const auto& entries) { return !entries.empty(); });
     if (ledger.damaged || (ledger.generation == 0 && has_segments)) {
       note(folder / ledger_file_name,
            "the list of segments is damaged or missing, so a lost segment may go unnoticed");

@@ -23,7 +23,7 @@ Fd open_if_exists(const fs::path& path) {
 }
 
 std::uint64_t size_of(const Fd& fd, const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   if (::fstat(fd.get(), &status) != 0) throw_file_error("examine", path);
   return static_cast<std::uint64_t>(status.st_size);
 }

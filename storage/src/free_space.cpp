@@ -27,7 +27,7 @@ void FreeSpace::forget_if_old() {
 }
 
 void FreeSpace::measure(std::uint64_t bytes) {
-  struct statvfs disk {};
+  struct statvfs disk{};
   if (::statvfs(folder_.c_str(), &disk) != 0) throw_file_error("measure the disk of", folder_);
   measured_ = std::chrono::steady_clock::now();
   const std::uint64_t total = std::uint64_t{disk.f_blocks} * disk.f_frsize;

@@ -24,9 +24,10 @@ struct Attempt {
 std::uint64_t folder_size(const fs::path& folder) {
   std::uint64_t size = 0;
   for (const fs::path& file : list_folder(folder)) {
-    struct stat status {};
+    struct stat status{};
     if (::lstat(file.c_str(), &status) != 0) continue;
-    size += S_ISDIR(status.st_mode) ? folder_size(file) : static_cast<std::uint64_t>(status.st_size);
+    size +=
+        S_ISDIR(status.st_mode) ? folder_size(file) : static_cast<std::uint64_t>(status.st_size);
   }
   return size;
 }

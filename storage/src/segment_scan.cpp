@@ -107,8 +107,8 @@ class Segment::Scan {
     if (verdict == undecided) {
       const auto name = texts_.text(row.name);
       if (!name) return !name_is_here_;
-      const bool match = selection_.name ? *name == *selection_.name
-                                         : glob_match(selection_.pattern, *name);
+      const bool match =
+          selection_.name ? *name == *selection_.name : glob_match(selection_.pattern, *name);
       verdict = match ? wanted_name : other_name;
       verdicts_.set(row.name, verdict);
     }
@@ -137,7 +137,8 @@ class Segment::Scan {
     const Slice slice = row.slice();
     const std::uint64_t heap = segment_.commit_.used.heap;
     return row.encoding <= Encoding::mx8_e4m3 && slice.length <= max_slice_bytes &&
-           slice.size <= slice.length && slice.offset <= heap && slice.size <= heap - slice.offset &&
+           slice.size <= slice.length && slice.offset <= heap &&
+           slice.size <= heap - slice.offset &&
            (row.encoding != Encoding::raw || slice.size == slice.length);
   }
 

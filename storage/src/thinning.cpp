@@ -121,7 +121,8 @@ LedgerEntry write_survivors(const fs::path& attempt, Ledger& ledger, const Segme
                             bool fsync) {
   const Steps steps = choose_steps(segments);
   const auto survives = [&](const Row& row) {
-    return std::ranges::lower_bound(steps.at({row.name, row.mode}), row.step, {}, &Step::step)->keep;
+    return std::ranges::lower_bound(steps.at({row.name, row.mode}), row.step, {}, &Step::step)
+        ->keep;
   };
   // A little spare, since no dataset may be empty and an id used twice is counted twice.
   Extents capacity{.texts = 2, .text_bytes = 1, .heap = 1};
