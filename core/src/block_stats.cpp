@@ -14,111 +14,19 @@
 #include <hwy/highway.h>
 
 #include "load_values-inl.h"
+#include "sum_values-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tensortap::detail::HWY_NAMESPACE {
 namespace {
-
-/// Sums are of `(value - origin) * scale`, in double precision. The origin is one of the values,
-/// so however far out it lies, cancellation costs no more than a factor of the block's length.
-struct Sums {
-  double origin;
-  double scale;
-  double min = origin;
-  double max = origin;
-  double sum = 0;
-  double squares = 0;  ///< not finite if any value is not
-  std::uint64_t zeros = 0;
-};
-
-/// Adds 1 to the lanes of `counts` that `mask` selects.
-template <typename D, typename V>
-HWY_INLINE V tally(D d, hn::Mask<D> mask, V counts) {
-  const hn::RebindToSigned<D> di;
-  if constexpr (HWY_TARGET <= HWY_AVX3) {  // compiles to one masked instruction
-    return hn::IfThenElse(hn::RebindMask(di, mask), hn::Add(counts, hn::Set(di, 1)), counts);
-  } else {
-    return hn::Sub(counts, hn::BitCast(di, hn::VecFromMask(d, mask)));
-  }
-}
-
-template <typename D>
-HWY_INLINE std::uint64_t total(D d, hn::Vec<D> counts) {
-  return static_cast<std::uint64_t>(hn::GetLane(hn::SumOfLanes(d, counts)));
-}
-
-/// `scale` is 1 unless Type is float64.
-template <DType Type>
-Sums sum_values(const void* data, std::size_t count, double origin, double scale) {
-  const hn::ScalableTag<Lane<Type>> d;
-  const hn::RebindToSigned<decltype(d)> di;
-  const hn::ScalableTag<double> wide;
-  constexpr std::size_t lanes = hn::MaxLanes(d);
-  constexpr std::size_t wide_lanes = hn::MaxLanes(wide);
-  constexpr std::size_t chains = 4;  // independent sums hide the latency of an addition
-  constexpr std::size_t step = chains * wide_lanes;
-
-  Sums sums{.origin = origin, .scale = scale};
-  std::size_t i = 0;
-  if (count >= step) {
-    const auto scales = hn::Set(wide, scale);
-    const auto origins = hn::Set(wide, origin * scale);
-    auto low = hn::Set(d, static_cast<Lane<Type>>(origin));
-    auto high = low;
-    auto zeros = hn::Zero(di);
-    hn::Vec<decltype(wide)> sum[chains];      // NOLINT(*-avoid-c-arrays): std::array drops
-    hn::Vec<decltype(wide)> squares[chains];  // NOLINT(*-avoid-c-arrays): vector attributes
-#pragma GCC unroll 4
-    for (std::size_t k = 0; k < chains; ++k) sum[k] = squares[k] = hn::Zero(wide);
-    for (; i + step <= count; i += step) {
-#pragma GCC unroll 2
-      for (std::size_t k = 0; k < step; k += 2 * lanes) {
-        const auto a = load_values<Type>(d, data, i + k);
-        const auto b = load_values<Type>(d, data, i + k + lanes);
-        low = hn::Min(low, hn::Min(a, b));
-        high = hn::Max(high, hn::Max(a, b));
-        zeros = tally(d, hn::Eq(b, hn::Zero(d)), tally(d, hn::Eq(a, hn::Zero(d)), zeros));
-      }
-#pragma GCC unroll 4
-      for (std::size_t k = 0; k < chains; ++k) {
-        const hn::Rebind<Lane<Type>, decltype(wide)> part;
-        const auto values = load_values<Type>(part, data, i + k * wide_lanes);
-        auto offsets = origins;
-        if constexpr (Type == DType::float64) {
-          offsets = hn::MulSub(values, scales, origins);
-        } else {
-          offsets = hn::Sub(hn::PromoteTo(wide, values), origins);
-        }
-        sum[k] = hn::Add(sum[k], offsets);
-        squares[k] = hn::MulAdd(offsets, offsets, squares[k]);
-      }
-    }
-    sums.min = hn::GetLane(hn::MinOfLanes(d, low));
-    sums.max = hn::GetLane(hn::MaxOfLanes(d, high));
-    sums.zeros = total(di, zeros);
-    sums.sum = hn::GetLane(hn::SumOfLanes(wide, (sum[0] + sum[1]) + (sum[2] + sum[3])));
-    sums.squares =
-        hn::GetLane(hn::SumOfLanes(wide, (squares[0] + squares[1]) + (squares[2] + squares[3])));
-  }
-  for (; i < count; ++i) {
-    const double value = load_value<Type>(data, i);
-    const double offset = value * scale - origin * scale;
-    sums.min = std::min(sums.min, value);
-    sums.max = std::max(sums.max, value);
-    sums.zeros += value == 0 ? 1 : 0;
-    sums.sum += offset;
-    sums.squares += offset * offset;
-  }
-  return sums;
-}
 
 double scale_for(const Sums& sums) { return safe_scale(std::max(-sums.min, sums.max)); }
 
 /// Completes `stats` from the sums over its `finite` values.
 void finish(const Sums& sums, std::uint64_t finite, Stats& stats) {
   const auto count = static_cast<double>(finite);
-  const double offset = sums.sum / count;
-  const double variance = std::max(0.0, (sums.squares - sums.sum * offset) / count);
+  const double variance =
+      std::max(0.0, sums.squares * count - sums.sum * sums.sum) / (count * count);
   const double unscale = 1 / sums.scale;
   stats.min = sums.min + 0.0;  // -0 becomes 0, whichever of them came first
   stats.max = sums.max + 0.0;
@@ -188,7 +96,8 @@ HWY_NOINLINE Stats careful_stats(const ValueBlock& block) {
 template <DType Type>
 Stats stats_of(const ValueBlock& block, bool expect_non_finite) {
   if (expect_non_finite) return careful_stats<Type>(block);
-  const Sums sums = sum_values<Type>(block.data, block.count, load_value<Type>(block.data, 0), 1);
+  const double origin = is_half<Type> ? 0 : load_value<Type>(block.data, 0);
+  const Sums sums = sum_values<Type>(block.data, block.count, origin, 1);
   if (!std::isfinite(sums.squares) || scale_for(sums) != 1) return careful_stats<Type>(block);
   Stats stats{.count = block.count, .zero = sums.zeros};
   finish(sums, block.count, stats);

@@ -12,7 +12,7 @@ constexpr double safe_scale(double magnitude) noexcept {
   return magnitude < 0x1p-300 && magnitude > 0 ? 0x1p600 : 1;
 }
 
-/// Needs DefaultFloatMode. `expect_non_finite` changes the speed, not the result.
+/// Needs DefaultFloatMode. `expect_non_finite` skips the attempt that only suits finite values.
 Stats block_stats(const ValueBlock& block, bool expect_non_finite) noexcept;
 
 }  // namespace tensortap::detail

@@ -306,6 +306,7 @@ TEST_F(SettingsFile, MistakesGetTheirFileAndLine) {
   EXPECT_HAS(refusal("listeners:\n  patterns: *.bias"), "Put patterns in quotes");
   EXPECT_HAS(refusal("listeners: {type: stats, patterns: a, exclude: !bias }"), "put it in quotes");
   EXPECT_HAS(refusal("ring: {}\n---\nrun: {}"), "c.yaml:3: a second document");
+  EXPECT_HAS(refusal("listeners:\n  type: stats\n  patterns: \"a\n  every: 5\n"), "inside quotes");
   EXPECT_HAS(refusal(","), "not valid YAML");
   EXPECT_HAS(refusal(std::string("\x89HDF\r\n\0\0", 8)), "not text");
 }

@@ -160,6 +160,24 @@ TEST_P(Statistics, EveryBitPatternOfTheNarrowTypes) {
   }
 }
 
+TEST_P(Statistics, FiniteHalvesOfEitherSignClusteredOrNot) {
+  std::mt19937 random(2);
+  for (unsigned round = 0; round < 96; ++round) {
+    SCOPED_TRACE(round);
+    const DType dtype = round % 2 == 0 ? DType::bfloat16 : DType::float16;
+    const unsigned range = std::array{1U, 2U, 0x7C00U}.at(round % 3);
+    const unsigned lowest = round % 5 == 0 ? 0 : random() % (0x7C01 - range);
+    const unsigned negative_share = round / 6 % 3;  // none, half or all
+    std::vector<std::uint16_t> halves(round % 7 == 0 ? 4500 : 1 + random() % 200);
+    for (std::uint16_t& half : halves) {
+      half = lowest + random() % range + (random() % 2 < negative_share ? 0x8000 : 0);
+    }
+    std::vector<double> values(halves.size());
+    detail::widen(dtype, halves.data(), values);
+    expect_stats(stats_of(halves, dtype), values);
+  }
+}
+
 TEST_P(Statistics, AnyStridesAndAlignment) {
   std::mt19937 random(3);
   for (unsigned round = 0; round < 120; ++round) {

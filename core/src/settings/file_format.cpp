@@ -63,21 +63,28 @@ std::string advice(std::string_view text, int line) {
   for (; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
   text = text.substr(0, text.find('\n'));
   if (text.find('\t') != std::string_view::npos) return "Indent with spaces, not tabs.";
+  if (text.find("\u00a0") != std::string_view::npos) return "Retype this line's no-break space.";
+  if (text.starts_with("```")) return "Remove this Markdown fence.";
   if (text.find('*') != std::string_view::npos) return "Put patterns in quotes, as in \"*.bias\".";
   return "Check the indentation, quotes and brackets up to here.";
 }
 
 void parse_yaml(const std::string& text, TreeBuilder& tree) {
-  std::istringstream stream(text);
+  // yaml-cpp lets an open quote swallow the rest of a file that ends in a newline.
+  std::istringstream stream(text + "\n#");
   try {
     YAML::Parser parser(stream);
     YamlEvents events(tree);
     while (parser.HandleNextDocument(events)) {
     }
   } catch (const YAML::Exception& error) {
-    tree.fail(std::max(error.mark.line, 0) + 1, "this is not valid YAML or JSON (" +
-                                                    excerpt(error.msg) + "). " +
-                                                    advice(text, error.mark.line));
+    const auto last_line = static_cast<int>(std::ranges::count(text, '\n'));
+    if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
+      tree.fail(last_line + 1, "the file ends inside quotes. Close the quote that was left open.");
+    }
+    tree.fail(std::clamp(error.mark.line, 0, last_line) + 1, "this is not valid YAML or JSON (" +
+                                                                 excerpt(error.msg) + "). " +
+                                                                 advice(text, error.mark.line));
   }
 }
 
