@@ -133,9 +133,10 @@ std::vector<Record> Reader::load_all(std::string_view name, std::int64_t step,
                                      const Query& query) const {
   refuse_all_ranks(query, "tensors");
   std::vector<Record> records;
-  ask_at_step(*run_, name, step, query, tensor_kinds, Attempts::all,
+  const std::optional<Kind> kind = query.kind.value_or(Kind::tensor);
+  ask_at_step(*run_, name, step, query, {&kind, 1}, Attempts::all,
               [&](AttemptView& view, const Selection& selection) {
-                const auto rows = detail::find_records(view, Kind::tensor, selection);
+                const auto rows = detail::find_records(view, *kind, selection);
                 for (const detail::FoundRow& found : rows) {
                   auto record = detail::load_record(view, found);
                   if (record) records.push_back(std::move(*record));

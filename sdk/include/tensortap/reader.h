@@ -31,7 +31,7 @@ struct Query {
   std::optional<int> rank{};
   std::optional<std::uint32_t> call{};
   std::optional<int> attempt{};
-  /// For `names`, `steps` and `follow`.
+  /// For `names`, `steps`, `load_all` and `follow`.
   std::optional<Kind> kind{};
   /// For `steps` and `series`: start <= step < stop.
   std::optional<std::int64_t> start{};
@@ -66,7 +66,7 @@ class Reader {
   /// The step's latest tensor or number: the last attempt's highest call.
   [[nodiscard]] std::optional<Record> load(std::string_view name, std::int64_t step,
                                            const Query& query = {}) const;
-  /// Every attempt's and call's, oldest first.
+  /// Every attempt's and call's, oldest first: tensors, unless the query names another kind.
   [[nodiscard]] std::vector<Record> load_all(std::string_view name, std::int64_t step,
                                              const Query& query = {}) const;
 
