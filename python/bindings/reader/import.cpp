@@ -102,6 +102,14 @@ class ImportedAttempt {
     attempt_.lock.close();
   }
 
+  /// Keeps what has been committed, and writes no more of it, since the store may have failed.
+  void abandon() {
+    status_.state = RunState::crashed;
+    status_.cause = "an import stopped early; running it again adds the rest";
+    publish();
+    attempt_.lock.close();
+  }
+
  private:
   detail::Text intern(std::string text) {
     if (texts_.size() >= detail::max_names && !texts_.contains(text)) {
@@ -112,7 +120,7 @@ class ImportedAttempt {
     return {.id = id, .text = kept};
   }
 
-  /// Follows a commit.
+  /// Follows a commit, or the last use of the store.
   void publish() {
     held_.clear();
     held_bytes_ = 0;
@@ -138,7 +146,8 @@ void bind_import(nb::module_& module) {
       .def(nb::init<const std::filesystem::path&, int>())
       .def("append", &ImportedAttempt::append, "name"_a, "mode"_a, "is_stats"_a, "dtype"_a,
            "shape"_a, "step"_a, "call"_a, "ns_since_epoch"_a, "data"_a)
-      .def("finish", &ImportedAttempt::finish);
+      .def("finish", &ImportedAttempt::finish)
+      .def("abandon", &ImportedAttempt::abandon);
 }
 
 }  // namespace tensortap::bindings

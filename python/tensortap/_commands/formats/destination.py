@@ -49,6 +49,8 @@ class Destination:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure is None:
             self._finish()
+        elif self._open is not None:
+            self._open.abandon()
 
     def add(self, item: Item, history: str) -> None:
         if self._open_for != (history, item.rank):

@@ -1,0 +1,147 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "commands.h"
+#include "json.h"
+#include "not_found.h"
+#include "report.h"
+#include "tensortap/detail/text.h"
+#include "terminal.h"
+
+namespace tensortap::cli {
+namespace {
+
+/// All that a run knows of one name at one step.
+struct Shown {
+  std::int64_t step = 0;
+  std::optional<Record> tensor;
+  std::optional<Stats> stats;
+  std::optional<Histogram> histogram;
+};
+
+/// Why a record that was due is missing, as a sentence, or empty if none was lost.
+std::string explain_loss(const Reader& reader, const Options& options) {
+  for (const Gap& gap : reader.gaps(options.name, options.query)) {
+    if (options.step && (*options.step < gap.first_step || *options.step > gap.last_step)) continue;
+    return fmt::format(" It lost {} in steps {}: {}.", counted(gap.count, "record"),
+                       format_steps(gap.first_step, gap.last_step), gap.reason);
+  }
+  return "";
+}
+
+[[noreturn]] void throw_unknown_name(const Reader& reader, const Options& options) {
+  const std::string loss = explain_loss(reader, options);
+  if (loss.empty() && !std::ranges::binary_search(reader.names(), options.name)) {
+    throw BadValueError(fmt::format("the run has no name '{}'. {}", options.name,
+                                    suggest_names(reader, options.name)));
+  }
+  throw BadValueError(fmt::format("'{}' has no record{}.{} The run's modes: {}. Its ranks: {}.",
+                                  options.name, describe_filters(options.query), loss,
+                                  fmt::join(reader.modes(), ", "),
+                                  fmt::join(reader.ranks(), ", ")));
+}
+
+std::int64_t choose_step(const Reader& reader, const Options& options) {
+  const auto steps = reader.steps(options.name, options.query);
+  if (steps.empty()) throw_unknown_name(reader, options);
+  const std::int64_t step = options.step.value_or(steps.back());
+  const auto after = std::ranges::lower_bound(steps, step);
+  if (after != steps.end() && *after == step) return step;
+  const auto from = after == steps.begin() ? after : after - 1;
+  const auto to = after == steps.end() ? after : after + 1;
+  throw BadValueError(fmt::format("'{}' has no record at step {}{}.{} Nearest steps: {}",
+                                  options.name, step, describe_filters(options.query),
+                                  explain_loss(reader, options), fmt::join(from, to, ", ")));
+}
+
+void print_json(const Shown& shown, const Options& options) {
+  std::vector<Json::Member> members{{"name", options.name}, {"step", shown.step}};
+  Json values;
+  if (shown.tensor) {
+    members = json_members(*shown.tensor);
+    std::vector<Json> first;
+    for (const Value& value : first_values(*shown.tensor, options.values)) {
+      first.push_back(value.json);
+    }
+    values = Json::array(first);
+  }
+  members.emplace_back("values", values);
+  members.emplace_back("stats", shown.stats ? to_json(*shown.stats) : Json());
+  members.emplace_back("histogram", shown.histogram ? to_json(*shown.histogram) : Json());
+  print_line(Json::object(members).text());
+}
+
+void add_tensor(Table& table, const Record& record, std::size_t most_values) {
+  table.add(
+      {"tensor", fmt::format("{} {}{}{}", to_string(record.dtype),
+                             detail::format_shape(record.shape), record.sparse ? ", sparse" : "",
+                             record.lossy ? ", changed by lossy compression" : "")});
+  table.add({"recorded", fmt::format("{}, mode {}, rank {}, attempt {}, call {}",
+                                     format_time(record.ns_since_epoch), record.mode, record.rank,
+                                     record.attempt, record.call)});
+  std::vector<std::string> words;
+  for (const Value& value : first_values(record, most_values)) words.push_back(value.text);
+  if (words.empty()) return;
+  if (words.size() * element_size(record.dtype) < record.bytes.size()) words.emplace_back("...");
+  table.add({"values", fmt::format("{}", fmt::join(words, "  "))});
+}
+
+void add_stats(Table& table, const Stats& stats) {
+  table.add({"count", fmt::format("{}  (zero {}, nan {}, +inf {}, -inf {})", stats.count,
+                                  stats.zero, stats.nan, stats.posinf, stats.neginf)});
+  table.add({"range", fmt::format("{} to {}  (absmax {})", format_number(stats.min),
+                                  format_number(stats.max), format_number(stats.absmax()))});
+  table.add({"mean", fmt::format("{}  (std {}, rms {}, l2 {})", format_number(stats.mean),
+                                 format_number(stats.std), format_number(stats.rms()),
+                                 format_number(stats.l2()))});
+}
+
+void add_quantiles(Table& table, const Histogram& histogram) {
+  std::vector<std::string> words;
+  for (const int percent : {1, 25, 50, 75, 99}) {
+    words.push_back(fmt::format("{}%: {:.2g}", percent, histogram.quantile(percent / 100.0)));
+  }
+  table.add({"quantiles", fmt::format("{}", fmt::join(words, "  "))});
+}
+
+void print_text(const Shown& shown, const Options& options) {
+  print_line(fmt::format("{} at step {}", options.name, shown.step));
+  Table table("<<");
+  if (shown.tensor) {
+    add_tensor(table, *shown.tensor, options.values);
+  } else if (options.query.rank != all_ranks) {
+    table.add({"tensor", "not stored whole at this step"});
+  }
+  const bool one_number = shown.tensor && shown.stats && shown.stats->count == 1;
+  if (shown.stats && !one_number) add_stats(table, *shown.stats);
+  if (shown.histogram && !shown.histogram->counts.empty() && !one_number) {
+    add_quantiles(table, *shown.histogram);
+  }
+  table.print("  ");
+}
+
+}  // namespace
+
+Exit show(const Options& options) {
+  const Reader reader(options.run);
+  const std::int64_t step = choose_step(reader, options);
+  const bool merged = options.query.rank == all_ranks;  // statistics merge, and tensors do not
+  const Shown shown{
+      .step = step,
+      .tensor = merged ? std::nullopt : reader.load(options.name, step, options.query),
+      .stats = reader.stats(options.name, step, options.query),
+      .histogram = reader.histogram(options.name, step, options.query)};
+  if (options.json) {
+    print_json(shown, options);
+  } else {
+    print_text(shown, options);
+  }
+  return Exit::done;
+}
+
+}  // namespace tensortap::cli

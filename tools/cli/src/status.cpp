@@ -1,0 +1,168 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "commands.h"
+#include "json.h"
+#include "loss_advice.h"
+#include "report.h"
+#include "tensortap/detail/attempt_files.h"
+#include "tensortap/detail/clock.h"
+#include "tensortap/detail/text.h"
+#include "terminal.h"
+
+namespace tensortap::cli {
+namespace {
+
+constexpr std::size_t most_gaps_shown = 10;
+constexpr std::chrono::seconds silent_writer{10};
+
+std::vector<Json::Member> json_members(RunState state, const Counts& counts) {
+  std::vector<Json::Member> losses;
+  losses.reserve(counts.losses.size());
+  for (const auto& [reason, count] : counts.losses) losses.emplace_back(reason, count);
+  return {{"state", to_string(state)},     {"attempted", counts.attempted},
+          {"stored", counts.stored},       {"dropped", counts.dropped},
+          {"abandoned", counts.abandoned}, {"pending", counts.pending},
+          {"losses", Json::object(losses)}};
+}
+
+Json to_json(const RankStatus& rank) {
+  auto members = json_members(rank.state, rank);
+  members.insert(members.begin(), {"rank", rank.rank});
+  members.insert(members.end(), {{"attempt", rank.attempt},
+                                 {"cause", rank.cause},
+                                 {"problem", rank.problem},
+                                 {"host", rank.host},
+                                 {"trainer_pid", rank.trainer_pid},
+                                 {"writer_pid", rank.writer_pid},
+                                 {"step", rank.step},
+                                 {"ring_fill", rank.ring_fill},
+                                 {"heartbeat_ns", rank.heartbeat_ns}});
+  return Json::object(members);
+}
+
+Json to_json(const Gap& gap) {
+  return Json::object({{"name", gap.name},
+                       {"kind", to_string(gap.kind)},
+                       {"mode", gap.mode},
+                       {"first_step", gap.first_step},
+                       {"last_step", gap.last_step},
+                       {"count", gap.count},
+                       {"reason", gap.reason},
+                       {"rank", gap.rank},
+                       {"attempt", gap.attempt}});
+}
+
+template <typename T>
+Json to_json(const std::vector<T>& values) {
+  std::vector<Json> elements;
+  elements.reserve(values.size());
+  for (const T& value : values) elements.push_back(to_json(value));
+  return Json::array(elements);
+}
+
+void print_ranks(const Status& status) {
+  Table table("><>>>>><");
+  table.add({"RANK", "STATE", "ATTEMPT", "STEP", "STORED", "LOST", "RING", "HOST"});
+  for (const RankStatus& rank : status.ranks) {
+    const bool running = rank.state == RunState::running;
+    table.add({std::to_string(rank.rank), std::string(to_string(rank.state)),
+               std::to_string(rank.attempt), rank.step ? std::to_string(*rank.step) : "-",
+               std::to_string(rank.stored), std::to_string(rank.dropped + rank.abandoned),
+               running ? fmt::format("{:.0f}%", 100 * rank.ring_fill) : "-", rank.host});
+  }
+  print_line();
+  table.print();
+}
+
+/// What is wrong with each rank now, a sentence each.
+std::vector<std::string> troubles(const Status& status, std::string_view run) {
+  std::vector<std::string> lines;
+  for (const RankStatus& rank : status.ranks) {
+    const std::chrono::nanoseconds silence(detail::now_ns_since_epoch() - rank.heartbeat_ns);
+    if (rank.state == RunState::crashed) {
+      lines.push_back(fmt::format("Rank {} crashed: {}", rank.rank, rank.cause));
+      if (rank.cause == detail::cause_both_died) {
+        lines.push_back(fmt::format("  Its ring may hold more records. On {}: tensortap recover {}",
+                                    rank.host, shell_word(run)));
+      }
+    } else if (rank.state == RunState::running && silence > silent_writer) {
+      lines.push_back(fmt::format(
+          "Rank {}'s writer has not reported for {}: check that it and the disk are working.",
+          rank.rank, detail::format_duration(std::chrono::floor<std::chrono::seconds>(silence))));
+    }
+    if (!rank.problem.empty()) {
+      lines.push_back(fmt::format("Rank {} cannot store: {}", rank.rank, rank.problem));
+    }
+  }
+  return lines;
+}
+
+void print_losses(const Status& status, const std::vector<Gap>& gaps) {
+  std::map<std::string, std::uint64_t> reasons = status.losses;
+  for (const Gap& gap : gaps) {
+    if (!status.losses.contains(gap.reason)) reasons[gap.reason] += gap.count;
+  }
+  for (const auto& [reason, count] : reasons) {
+    const Advice advice = advice_for(reason);
+    print_line();
+    print_line(fmt::format("Missing {} ({}). {}", counted(count, "record"), reason, advice.cause));
+    if (!advice.way_out.empty()) print_line(fmt::format("  {}", advice.way_out));
+  }
+}
+
+void print_gaps(std::vector<Gap> gaps) {
+  if (gaps.empty()) return;
+  std::ranges::stable_sort(gaps, std::greater(), &Gap::count);
+  Table table("<<<><><");
+  table.add({"MISSING", "KIND", "MODE", "RANK", "STEPS", "RECORDS", "REASON"});
+  const std::size_t shown = std::min(gaps.size(), most_gaps_shown);
+  for (const Gap& gap : std::span(gaps).first(shown)) {
+    table.add({gap.name.empty() ? "(unknown)" : gap.name, std::string(to_string(gap.kind)),
+               gap.mode, std::to_string(gap.rank), format_steps(gap.first_step, gap.last_step),
+               std::to_string(gap.count), gap.reason});
+  }
+  print_line();
+  table.print();
+  if (shown < gaps.size()) {
+    print_line(fmt::format("and {} more, which --json lists", gaps.size() - shown));
+  }
+}
+
+}  // namespace
+
+Exit status(const Options& options) {
+  const Reader reader(options.run);
+  const Status status = reader.status();
+  const auto gaps = reader.gaps();
+  const auto problems = troubles(status, options.run);
+  if (options.json) {
+    auto members = json_members(status.state, status);
+    members.emplace_back("ranks", to_json(status.ranks));
+    members.emplace_back("gaps", to_json(gaps));
+    print_line(Json::object(members).text());
+  } else {
+    print_line(fmt::format("{}: {}", options.run, to_string(status.state)));
+    print_line(fmt::format("{} attempted: {} stored, {} dropped, {} abandoned{}",
+                           counted(status.attempted, "record"), status.stored, status.dropped,
+                           status.abandoned,
+                           status.pending > 0 ? fmt::format(", {} pending", status.pending) : ""));
+    if (!status.ranks.empty()) print_ranks(status);
+    if (!problems.empty()) print_line();
+    for (const std::string& problem : problems) print_line(problem);
+    print_losses(status, gaps);
+    print_gaps(gaps);
+  }
+  const bool lost = status.dropped + status.abandoned > 0;
+  return lost || !problems.empty() ? Exit::finding : Exit::done;
+}
+
+}  // namespace tensortap::cli

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// All output goes through here, so that no stored text reaches a terminal as escape codes.
+namespace tensortap::cli {
+
+/// Whoever read the output has gone, as `head` does.
+class OutputClosed : public std::exception {};
+
+/// Writes the program's own text to the standard output as it is.
+void print(std::string_view text);
+/// Writes one line, with its control characters escaped.
+void print_line(std::string_view line = {});
+/// Throws OutputClosed, or Error if the output cannot be written.
+void flush_output();
+/// Throws OutputClosed without writing anything, for a command that has long silences.
+void check_output_is_read();
+/// Writes one line to the standard error, after the program's name.
+void note(std::string_view message) noexcept;
+
+/// `text` as one word of a shell command that the user may copy.
+std::string shell_word(std::string_view text);
+/// "1 record", "2 records".
+std::string counted(std::uint64_t count, std::string_view noun);
+
+/// Rows in aligned columns.
+class Table {
+ public:
+  /// One character a column: '<' aligns it left and '>' right.
+  explicit Table(std::string_view alignments) : alignments_(alignments) {}
+  void add(std::vector<std::string> row);
+  void print(std::string_view indent = {}) const;
+
+ private:
+  std::string alignments_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+/// A bar on the standard error if that is a terminal, erased at the end.
+class Progress {
+ public:
+  explicit Progress(std::string_view label);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  void update(std::uint64_t done, std::uint64_t total);
+
+ private:
+  std::string label_;
+  bool at_terminal_;
+  std::chrono::steady_clock::time_point next_draw_;
+};
+
+}  // namespace tensortap::cli
