@@ -1,0 +1,87 @@
+#include "channel.h"
+
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+#include <vector>
+
+#include "bindings.h"
+#include "pytorch.h"
+#include "value_view.h"
+
+namespace tensortap::bindings {
+namespace {
+
+using Shape = std::vector<std::int64_t>;
+
+thread_local PyObject* offered = nullptr;
+
+template <typename View>
+void offer(const Channel& channel, nb::handle tensor, const View& view, detail::Take take) {
+  PyObject* const outer = std::exchange(offered, tensor.ptr());
+  channel.hooks().take(*channel.site(), view, take);
+  offered = outer;
+}
+
+bool take_memory(const Channel& channel, nb::handle tensor, nb::handle memory, std::uint32_t call,
+                 bool provisional, std::uint8_t only) {
+  const ValueView view(memory);
+  if (view && channel.site() != nullptr) {
+    offer(channel, tensor, *view, {.call = call, .only = only, .provisional = provisional});
+  }
+  return static_cast<bool>(view);
+}
+
+bool take_sparse(const Channel& channel, nb::handle tensor, const Shape& shape,
+                 nb::handle index_memory, nb::handle value_memory, std::uint32_t call,
+                 bool provisional) {
+  const ValueView indices(index_memory);
+  const ValueView values(value_memory);
+  if (!indices || !values) return false;
+  if (channel.site() != nullptr) {
+    offer(channel, tensor,
+          detail::SparseView{.shape = shape, .indices = *indices, .values = *values},
+          {.call = call, .provisional = provisional});
+  }
+  return true;
+}
+
+}  // namespace
+
+nb::handle offered_tensor() noexcept { return offered; }
+
+void Channel::take(nb::handle tensor, std::uint32_t call, bool provisional) const {
+  if (wanted() == 0) return;
+  if (TensorView view; view_plain_tensor(tensor, view)) {
+    offer(*this, tensor, view, {.call = call, .provisional = provisional});
+  } else {
+    call_uncompiled(pytorch()->fallbacks.take, Channel(*this), tensor, call, provisional);
+  }
+}
+
+void bind_channel(nb::module_& module) {
+  module.attr("WANT_ALL") = int{detail::want_all};
+  module.attr("WANT_REDUCED") = detail::want_stats | detail::want_histogram;
+  nb::class_<Channel>(module, "Channel")
+      .def("wanted", &Channel::wanted)
+      .def("selected",
+           [](const Channel& self) {
+             return self.site() != nullptr && self.hooks().selected(*self.site());
+           })
+      .def("next_call", &Channel::next_call)
+      .def("take", &Channel::take)
+      .def("take_memory", &take_memory)
+      .def("take_sparse", &take_sparse)
+      .def("step_token", [](const Channel& self) { return self.hooks().step_token(); })
+      .def("skip",
+           [](const Channel& self, std::string_view why, std::uint32_t call, bool provisional) {
+             if (self.site() == nullptr) return;
+             self.hooks().skip(*self.site(), why, {.call = call, .provisional = provisional});
+           })
+      .def("announce", [](const Channel& self, std::string_view dtype, const Shape& shape) {
+        if (self.site() != nullptr) self.hooks().announce(*self.site(), dtype, shape);
+      });
+}
+
+}  // namespace tensortap::bindings

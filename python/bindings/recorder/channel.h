@@ -1,0 +1,40 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "tensortap/detail/hooks.h"
+
+namespace tensortap::bindings {
+
+/// Where the tensors of one name go. Nothing is ever wanted of a name that was refused.
+class Channel {
+ public:
+  Channel(std::shared_ptr<detail::Hooks> hooks, std::string_view name)
+      : hooks_(std::move(hooks)), site_(hooks_->site(name)) {}
+
+  [[nodiscard]] detail::Hooks& hooks() const noexcept { return *hooks_; }
+  [[nodiscard]] detail::Site* site() const noexcept { return site_; }
+
+  [[nodiscard]] std::uint8_t wanted() const noexcept {
+    return site_ != nullptr ? hooks_->wanted(*site_) : 0;
+  }
+  [[nodiscard]] std::uint32_t next_call() const noexcept {
+    return site_ != nullptr ? hooks_->next_call(*site_) : 0;
+  }
+
+  /// Gives any torch.Tensor to the listeners that want it.
+  void take(nanobind::handle tensor, std::uint32_t call, bool provisional) const;
+
+ private:
+  std::shared_ptr<detail::Hooks> hooks_;
+  detail::Site* site_;
+};
+
+/// The torch.Tensor that this thread is handing to the listeners.
+nanobind::handle offered_tensor() noexcept;
+
+}  // namespace tensortap::bindings

@@ -1,0 +1,152 @@
+// Runs taps around module calls without forward hooks, which put every call of a module on
+// PyTorch's slow path and become part of its copies and pickles.
+//
+// Module.__call__ first asks the module for a compiled stand-in, and the class says None. The
+// Interceptor is a descriptor in the place of that None. For a module that this step wants, it
+// gives a native function that makes the ordinary call with the taps around it. For any other, it
+// gives what PyTorch would have found. Nothing is stored on the modules.
+
+#include <nanobind/nanobind.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "bindings.h"
+#include "module_tap.h"
+#include "pytorch.h"
+
+namespace tensortap::bindings {
+namespace {
+
+/// A module's taps, one for each Recorder. Replaced whole, since a call may be under way.
+struct Route {
+  nb::object stand_in;  ///< keeps the module, and so its address, alive
+  std::vector<nb::object> taps;
+};
+
+ModuleTap& tap_of(const nb::object& tap) noexcept { return *nb::inst_ptr<ModuleTap>(tap); }
+
+// Never destroyed, since it holds Python objects.
+auto& routes() {
+  static auto* const all = new std::unordered_map<PyObject*, std::shared_ptr<const Route>>();
+  return *all;
+}
+
+/// What Module.compile() has left on the module, or None. Null after an error.
+PyObject* own_stand_in(PyObject* module) noexcept {
+  const nb::object attributes = nb::steal(PyObject_GenericGetDict(module, nullptr));
+  if (!attributes) return nullptr;
+  PyObject* own = PyDict_GetItem(attributes.ptr(), pytorch()->names.compiled_call_impl.ptr());
+  return Py_NewRef(own != nullptr ? own : Py_None);
+}
+
+PyObject* call_module(PyObject* module, PyObject* const* values, Py_ssize_t positional,
+                      PyObject* keywords) noexcept {
+  nb::object call = nb::steal(own_stand_in(module));
+  if (call.is_none()) call = nb::steal(PyObject_GetAttr(module, pytorch()->names.call_impl.ptr()));
+  if (!call) return nullptr;
+  return PyObject_Vectorcall(call.ptr(), values, static_cast<std::size_t>(positional), keywords);
+}
+
+void take_inputs(const ModuleTap& tap, PyObject* const* values, Py_ssize_t positional,
+                 PyObject* keywords) noexcept {
+  const nb::object args = nb::steal(PyTuple_New(positional));
+  const nb::object kwargs = nb::steal(PyDict_New());
+  bool built = args && kwargs;
+  for (Py_ssize_t i = 0; built && i < positional; ++i) {
+    PyTuple_SetItem(args.ptr(), i, Py_NewRef(values[i]));
+  }
+  for (Py_ssize_t i = 0; built && keywords != nullptr && i < PyTuple_Size(keywords); ++i) {
+    built = PyDict_SetItem(kwargs.ptr(), PyTuple_GetItem(keywords, i), values[positional + i]) == 0;
+  }
+  if (built) {
+    tap.take_inputs(args, kwargs);
+  } else {
+    PyErr_Clear();
+  }
+}
+
+PyObject* call_with_taps(PyObject* module, PyObject* const* values, Py_ssize_t positional,
+                         PyObject* keywords) noexcept {
+  const auto found = routes().find(module);
+  if (found == routes().end()) return call_module(module, values, positional, keywords);
+  const std::shared_ptr<const Route> route = found->second;
+  for (const nb::object& object : route->taps) {
+    ModuleTap& tap = tap_of(object);
+    if (tap.active() && tap.wants_inputs()) take_inputs(tap, values, positional, keywords);
+    ++tap.intercepted;
+  }
+  PyObject* const output = call_module(module, values, positional, keywords);
+  for (const nb::object& object : route->taps) {
+    ModuleTap& tap = tap_of(object);
+    --tap.intercepted;
+    if (output != nullptr && tap.active()) tap.take_output(output);
+  }
+  return output;
+}
+
+PyObject* get_stand_in(PyObject* /*self*/, PyObject* module, PyObject* /*type*/) noexcept {
+  if (module == nullptr || module == Py_None) return Py_NewRef(Py_None);
+  if (const auto found = routes().find(module); found != routes().end()) {
+    const Route& route = *found->second;
+    if (std::ranges::any_of(route.taps, [](const auto& tap) { return tap_of(tap).active(); })) {
+      return Py_NewRef(route.stand_in.ptr());
+    }
+  }
+  return own_stand_in(module);
+}
+
+int set_stand_in(PyObject* /*self*/, PyObject* module, PyObject* value) noexcept {
+  const nb::object attributes = nb::steal(PyObject_GenericGetDict(module, nullptr));
+  if (!attributes) return -1;
+  PyObject* const name = pytorch()->names.compiled_call_impl.ptr();
+  return value != nullptr ? PyDict_SetItem(attributes.ptr(), name, value)
+                          : PyDict_DelItem(attributes.ptr(), name);
+}
+
+void set_route(nb::handle module, std::vector<nb::object> taps) {
+  // Python may run when a route is freed, so that happens after the map has changed.
+  const auto replaced = routes().extract(module.ptr());
+  if (taps.empty()) return;
+  static PyMethodDef method{
+      "tensortap_module_call",
+      reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_with_taps)),
+      METH_FASTCALL | METH_KEYWORDS, nullptr};
+  nb::object stand_in = nb::steal(PyCFunction_NewEx(&method, module.ptr(), nullptr));
+  if (!stand_in) throw nb::python_error();
+  routes()[module.ptr()] = std::make_shared<Route>(Route{std::move(stand_in), std::move(taps)});
+}
+
+std::vector<nb::object> taps_on(nb::handle module) {
+  const auto found = routes().find(module.ptr());
+  return found != routes().end() ? found->second->taps : std::vector<nb::object>{};
+}
+
+}  // namespace
+
+void bind_interceptor(nb::module_& module) {
+  static std::array slots{PyType_Slot{Py_tp_descr_get, reinterpret_cast<void*>(get_stand_in)},
+                          PyType_Slot{Py_tp_descr_set, reinterpret_cast<void*>(set_stand_in)},
+                          PyType_Slot{0, nullptr}};
+  static PyType_Spec spec{"tensortap._recorder_ext.Interceptor", sizeof(PyObject), 0,
+                          Py_TPFLAGS_DEFAULT, slots.data()};
+  const nb::object type = nb::steal(PyType_FromSpec(&spec));
+  if (!type) throw nb::python_error();
+  module.attr("Interceptor") = type;
+
+  module.def("intercept", [](nb::handle target, nb::pointer_and_handle<ModuleTap> tap) {
+    std::vector<nb::object> taps = taps_on(target);
+    taps.push_back(nb::borrow(tap.h));
+    set_route(target, std::move(taps));
+  });
+  module.def("stop_intercepting", [](nb::handle target, nb::handle tap) {
+    std::vector<nb::object> taps = taps_on(target);
+    std::erase_if(taps, [&](const nb::object& other) { return other.is(tap); });
+    set_route(target, std::move(taps));
+  });
+}
+
+}  // namespace tensortap::bindings

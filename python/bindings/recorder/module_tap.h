@@ -1,0 +1,48 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "point.h"
+
+namespace tensortap::bindings {
+
+/// What one Recorder does around the calls of one module.
+class ModuleTap {
+ public:
+  /// Python's `on_inputs(args, kwargs)` takes the inputs, and `on_parts(output)` any output that is
+  /// no plain tensor. Neither may refer to this object, since the collector cannot see through it.
+  ModuleTap(std::string name, Channel input, nanobind::object point, nanobind::object on_inputs,
+            nanobind::object on_parts);
+
+  /// Whether this step needs anything of the module.
+  bool active() noexcept;
+  /// This and `take_output` need `active()` to be true.
+  [[nodiscard]] bool wants_inputs() const noexcept { return inputs_ || hooks().surveying(); }
+  void take_inputs(nanobind::handle args, nanobind::handle kwargs) const noexcept;
+  void take_output(nanobind::handle output) noexcept;
+
+  /// Calls under way in the interceptor. Forward hooks that appear during one must leave it alone.
+  int intercepted = 0;
+  /// Whether the module has returned during a step that needed it.
+  bool called = false;
+
+ private:
+  [[nodiscard]] detail::Hooks& hooks() const noexcept { return input_.hooks(); }
+
+  std::string name_;
+  Channel input_;
+  nanobind::object point_object_;
+  const Point* point_;
+  nanobind::object on_inputs_;
+  nanobind::object on_parts_;
+
+  std::optional<std::uint64_t> selection_;  ///< for which the next two were worked out
+  bool inputs_ = false;
+  bool outputs_ = false;
+};
+
+}  // namespace tensortap::bindings

@@ -1,0 +1,116 @@
+#include "point.h"
+
+#include <memory>
+
+#include "bindings.h"
+#include "pytorch.h"
+#include "shield.h"
+
+namespace tensortap::bindings {
+namespace {
+
+/// A gradient that is expected in the step, and for the call, of its forward.
+struct ExpectedGradient {
+  Channel channel;
+  std::uint32_t call;
+  std::uint64_t step_token;
+
+  void take(nb::handle gradient) const noexcept {
+    detail::Hooks& hooks = channel.hooks();
+    if (gradient.is_none()) return;
+    if (hooks.step_token() == step_token) {
+      shield(hooks, [&] { channel.take(gradient, call, false); });
+    } else {
+      hooks.warn_once("late backward",
+                      "A backward pass ran outside the step of its forward pass, so its "
+                      "act_grad/* are not captured. Run both inside the same step.");
+    }
+  }
+};
+
+PyObject* take_gradient(PyObject* capsule, PyObject* gradient) {
+  static_cast<ExpectedGradient*>(PyCapsule_GetPointer(capsule, nullptr))->take(gradient);
+  return nb::none().release().ptr();
+}
+
+void free_gradient(PyObject* capsule) {
+  const std::unique_ptr<ExpectedGradient> owned(
+      static_cast<ExpectedGradient*>(PyCapsule_GetPointer(capsule, nullptr)));
+}
+
+nb::object checked(PyObject* created) {
+  if (created == nullptr) throw nb::python_error();
+  return nb::steal(created);
+}
+
+nb::object gradient_hook(const Channel& channel, std::uint32_t call) {
+  static PyMethodDef method{"tensortap_gradient_hook", take_gradient, METH_O, nullptr};
+  auto expected = std::make_unique<ExpectedGradient>(
+      ExpectedGradient{channel, call, channel.hooks().step_token()});
+  const nb::object capsule = checked(PyCapsule_New(expected.get(), nullptr, free_gradient));
+  std::ignore = expected.release();
+  return checked(PyCFunction_NewEx(&method, capsule.ptr(), nullptr));
+}
+
+}  // namespace
+
+void Point::observe(nb::handle self, nb::handle tensor) const {
+  const PyTorch& torch = *pytorch();
+  const bool surveying = act_.hooks().surveying();
+  const bool gradient_wanted = grad_.wanted() != 0;
+  if (!gradient_wanted && !surveying && act_.wanted() == 0) return;
+  if (torch.in_backward()) {  // activation checkpointing runs this forward for a second time
+    if (gradient_wanted) call_uncompiled(torch.fallbacks.recomputed, self, tensor);
+    return;
+  }
+  if (surveying) call_uncompiled(torch.fallbacks.announce, self, tensor);
+  const std::uint32_t call = act_.next_call();
+  act_.take(tensor, call, false);
+  if (gradient_wanted && !hook_plain_gradient(tensor, call)) {
+    call_uncompiled(torch.fallbacks.watch_gradient, self, tensor, call);
+  }
+}
+
+// Tensor.register_hook is slow, and ties all later hooks of that tensor, the user's too, to the
+// node that it has now, even after an in-place op. So the hook goes to the node alone. A node takes
+// hooks only from a tensor, but any tensor with the same output number will do.
+bool Point::hook_plain_gradient(nb::handle tensor, std::uint32_t call) const {
+  const PyTorch& torch = *pytorch();
+  const PyTorch::Names& names = torch.names;
+  static bool carrying = false;  // a TorchFunctionMode could let another thread in
+  if (torch.carrier.is_none() || !torch.is_plain(tensor)) return false;
+  if (!nb::getattr(tensor, names.base).is_none()) return false;
+  const nb::object node = nb::getattr(tensor, names.grad_fn);
+  if (node.is_none() || nb::cast<int>(nb::getattr(tensor, names.output_nr)) != 0) return false;
+
+  const nb::dict hooks;
+  hooks[nb::int_(0)] = gradient_hook(grad_, call);
+  if (std::exchange(carrying, true)) return false;
+  try {
+    nb::setattr(torch.carrier, names.backward_hooks, hooks);
+    node.attr(names.register_hook_dict)(torch.carrier);
+  } catch (...) {
+    carrying = false;
+    throw;
+  }
+  carrying = false;
+  return true;
+}
+
+void bind_point(nb::module_& module) {
+  nb::class_<Point>(module, "Point")
+      .def(nb::init<Channel, Channel, nb::object>())
+      .def_prop_ro("act", &Point::act)
+      .def_prop_ro("grad", &Point::grad)
+      .def_prop_ro("state", &Point::state)
+      .def("observe", [](nb::pointer_and_handle<Point> self,
+                         nb::handle tensor) { self.p->observe(self.h, tensor); })
+      .def(
+          "take_gradient",
+          [](const Point& self, std::uint32_t call, std::uint64_t step_token, nb::handle gradient) {
+            ExpectedGradient{self.grad(), call, step_token}.take(gradient);
+          },
+          nb::arg(), nb::arg(), nb::arg().none());
+}
+
+}  // namespace tensortap::bindings

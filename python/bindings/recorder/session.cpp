@@ -1,0 +1,214 @@
+// The C++ Recorder and its listeners, for the Python classes of the same names to build on. Names
+// arrive as bytes, so that it is the Recorder that refuses one that is not UTF-8.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bindings.h"
+#include "channel.h"
+#include "python_listener.h"
+#include "pytorch.h"
+#include "shield.h"
+#include "tensortap/detail/text.h"
+#include "tensortap/recorder.h"
+#include "value_view.h"
+
+namespace tensortap::bindings {
+namespace {
+
+using detail::ListenerType;
+using Texts = std::vector<std::string>;
+using ListenerList = std::vector<std::shared_ptr<PythonListener>>;
+
+std::string_view text(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+nb::str readable(std::string_view message) {
+  const std::string utf8(detail::is_utf8(message) ? message : detail::printable(message));
+  return nb::str(utf8.data(), utf8.size());
+}
+
+nb::object host_function(const char* name) {
+  return nb::module_::import_("tensortap._capture.host").attr(name);
+}
+
+detail::Host python_host(const nb::bytes& writer, std::optional<int> rank,
+                         std::optional<int> world_size) {
+  detail::Host host{.writer = text(writer), .rank = rank, .world_size = world_size};
+  // Looked up now, since nothing can be imported late in the interpreter's exit. Never freed.
+  static const nb::handle warn = host_function("warn").release();
+  host.warn = [](std::string_view message) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire gil;
+    try {
+      call_uncompiled(warn, readable(message));
+    } catch (...) {
+      describe_failure();  // passes Ctrl-C on; a broken standard error leaves nobody to tell
+    }
+  };
+  host.run_blocking = [](const std::function<void()>& wait) {
+    if (!nb::is_alive()) return wait();
+    const nb::gil_scoped_acquire held;
+    const nb::gil_scoped_release released;
+    wait();
+  };
+  host.ask = [](std::string_view question) {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<std::optional<std::string>>(host_function("ask")(readable(question)));
+  };
+  return host;
+}
+
+/// A layer is JSON text, or the bytes of a file's path.
+Config config_from(const nb::list& layers) {
+  Config config;
+  for (const nb::handle layer : layers) {
+    if (nb::isinstance<nb::bytes>(layer)) {
+      config.add_file(text(nb::borrow<nb::bytes>(layer)));
+    } else {
+      config.add(Value::parse(nb::cast<std::string_view>(layer)));
+    }
+  }
+  return config;
+}
+
+struct Session {
+  Session(const nb::bytes& path, const ListenerList& listeners, const nb::list& layers,
+          const nb::bytes& writer, std::optional<int> rank, std::optional<int> world_size)
+      : recorder(text(path), Listeners(listeners.begin(), listeners.end()), config_from(layers),
+                 python_host(writer, rank, world_size)),
+        hooks(detail::hooks_of(recorder)) {}
+
+  Recorder recorder;
+  std::shared_ptr<detail::Hooks> hooks;
+};
+
+struct Overrides {
+  std::optional<Scope> scope;
+};
+
+/// Logs a float, an int64, a plain tensor or described memory. False for anything else.
+template <typename Log>
+bool log_value(nb::handle value, const Log& log) {
+  Outcome outcome{};
+  if (std::int64_t integer = 0; PyLong_CheckExact(value.ptr())) {
+    if (!nb::try_cast(value, integer)) return false;
+    outcome = log(TensorView{.data = &integer, .dtype = DType::int64});
+  } else if (PyFloat_CheckExact(value.ptr())) {
+    const double number = PyFloat_AsDouble(value.ptr());
+    outcome = log(TensorView{.data = &number, .dtype = DType::float64});
+  } else if (const ValueView view(value); view) {
+    outcome = log(*view);
+  } else {
+    return false;
+  }
+  if (is_refusal(outcome)) throw BadValueError(std::string(describe(outcome)));
+  return true;
+}
+
+void bind_listener(nb::module_& module) {
+  nb::enum_<ListenerType>(module, "ListenerType")
+      .value("tensor", ListenerType::tensor)
+      .value("stats", ListenerType::stats)
+      .value("histogram", ListenerType::histogram)
+      .value("norm", ListenerType::norm)
+      .value("custom", ListenerType::custom);
+  nb::class_<PythonListener>(module, "Listener")
+      .def(
+          "__init__",
+          [](PythonListener* self, ListenerType type, Texts patterns, std::string name,
+             Texts exclude, std::int64_t every, std::int64_t start,
+             std::optional<std::int64_t> stop, Texts modes) {
+            new (self) PythonListener(type, std::move(patterns),
+                                      {.name = std::move(name),
+                                       .exclude = std::move(exclude),
+                                       .every = every,
+                                       .start = start,
+                                       .stop = stop,
+                                       .modes = std::move(modes)});
+          },
+          nb::arg("type"), nb::arg("patterns"), nb::arg("name"), nb::arg("exclude"),
+          nb::arg("every"), nb::arg("start"), nb::arg("stop"), nb::arg("modes"))
+      .def_rw("target", &PythonListener::target, nb::for_setter(nb::arg().none()))
+      .def("log", [](PythonListener& self, const nb::bytes& name, nb::handle value) {
+        return log_value(value, [&](const TensorView& view) { return self.log(text(name), view); });
+      });
+}
+
+void bind_recording(nb::class_<Session>& session) {
+  session
+      .def(nb::init<const nb::bytes&, const ListenerList&, const nb::list&, const nb::bytes&,
+                    std::optional<int>, std::optional<int>>(),
+           nb::arg("path"), nb::arg("listeners"), nb::arg("layers"), nb::arg("writer"),
+           nb::arg("rank"), nb::arg("world_size"))
+      .def("begin_step", [](Session& self, std::int64_t step,
+                            const nb::bytes& mode) { self.hooks->begin_step(step, text(mode)); })
+      .def("end_step", [](Session& self) { self.hooks->end_step(); })
+      .def(
+          "log",
+          [](Session& self, std::optional<std::int64_t> step, const nb::bytes& name,
+             nb::handle value) {
+            return log_value(value, [&](const TensorView& view) {
+              return self.recorder.log(text(name), view, step);
+            });
+          },
+          nb::arg("step"), nb::arg("name"), nb::arg("value"))
+      .def("flush", [](Session& self) { return self.recorder.flush(); })
+      .def("close", [](Session& self, const nb::bytes& cause) { self.hooks->close(text(cause)); });
+}
+
+void bind_settings(nb::module_& module, nb::class_<Session>& session) {
+  nb::class_<Overrides>(module, "Overrides").def("end", [](Overrides& self) {
+    self.scope.reset();
+  });
+  session
+      .def("get", [](Session& self,
+                     const nb::bytes& key) { return self.recorder.get(text(key)).dump(); })
+      .def("set", [](Session& self, const nb::bytes& key,
+                     std::string_view json) { self.recorder.set(text(key), Value::parse(json)); })
+      .def("scoped", [](Session& self, std::string_view json) {
+        return Overrides{self.recorder.scoped(Value::parse(json))};
+      });
+}
+
+void bind_hooks(nb::class_<Session>& session) {
+  session
+      .def("channel",
+           [](Session& self, const nb::bytes& name) { return Channel(self.hooks, text(name)); })
+      .def("any_due", [](Session& self) { return self.hooks->any_due(); })
+      .def("surveying", [](Session& self) { return self.hooks->surveying(); })
+      .def("selection_token", [](Session& self) { return self.hooks->selection_token(); })
+      .def("may_want", [](Session& self,
+                          const nb::bytes& prefix) { return self.hooks->may_want(text(prefix)); })
+      .def("may_select", [](Session& self,
+                            const nb::bytes& prefix) { return self.hooks->may_select(text(prefix)); })
+      .def("settle", [](Session& self) { self.hooks->settle(); })
+      .def("warn_once", [](Session& self, std::string_view key,
+                           std::string_view message) { self.hooks->warn_once(key, message); })
+      .def("shield", [](Session& self, nb::handle function, const nb::args& arguments) {
+        nb::object result = nb::none();
+        shield(*self.hooks, [&] { result = call_uncompiled(function, *arguments); });
+        return result;
+      });
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  bind_listener(module);
+  nb::class_<Session> session(module, "Session");
+  bind_recording(session);
+  bind_settings(module, session);
+  bind_hooks(session);
+}
+
+}  // namespace tensortap::bindings

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+
+#include "tensortap/detail/hooks.h"
+
+namespace tensortap::bindings {
+
+/// Inside a `catch`: describes the exception in one line. One that is meant for the trainer, as
+/// KeyboardInterrupt is, gives an empty text and is raised again once Python code runs.
+std::string describe_failure();
+
+/// Inside a `catch`: turns the exception into a warning.
+void report_failure(detail::Hooks& hooks) noexcept;
+
+/// Runs `work` inside a hook, where nothing may raise into the trainer.
+template <typename Work>
+void shield(detail::Hooks& hooks, const Work& work) noexcept {
+  try {
+    work();
+  } catch (...) {
+    report_failure(hooks);
+  }
+}
+
+}  // namespace tensortap::bindings

@@ -1,0 +1,93 @@
+#include "value_view.h"
+
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "pytorch.h"
+
+namespace tensortap::bindings {
+namespace {
+
+constexpr unsigned key(unsigned code, unsigned bits) { return (code << 8U) | bits; }
+
+// The rare dtypes are left to Python.
+std::optional<DType> dtype_from(DLDataType type) noexcept {
+  if (type.lanes != 1) return std::nullopt;
+  switch (key(type.code, type.bits)) {
+    case key(kDLFloat, 32):
+      return DType::float32;
+    case key(kDLBfloat, 16):
+      return DType::bfloat16;
+    case key(kDLFloat, 16):
+      return DType::float16;
+    case key(kDLFloat, 64):
+      return DType::float64;
+    case key(kDLInt, 64):
+      return DType::int64;
+    case key(kDLInt, 32):
+      return DType::int32;
+    case key(kDLUInt, 8):
+      return DType::uint8;
+    case key(kDLBool, 8):
+      return DType::boolean;
+    case key(kDLComplex, 64):
+      return DType::complex64;
+    default:
+      return std::nullopt;
+  }
+}
+
+bool says(nb::handle tensor, nb::handle method) { return tensor.attr(method)().is(Py_True); }
+
+// Sharding frees storage under live tensors. With an offset, their pointer is not even null.
+bool storage_is_freed(const PyTorch& torch, nb::handle tensor) {
+  if (nb::cast<std::int64_t>(tensor.attr(torch.names.storage_offset)()) == 0) return false;
+  const nb::object storage = tensor.attr(torch.names.untyped_storage)();
+  return nb::cast<std::int64_t>(storage.attr(torch.names.nbytes)()) == 0;
+}
+
+}  // namespace
+
+bool view_plain_tensor(nb::handle object, TensorView& view) {
+  const PyTorch* torch = pytorch();
+  if (torch == nullptr || torch->exchange == nullptr || !torch->is_plain(object)) return false;
+  DLTensor exported;
+  if (torch->exchange->dltensor_from_py_object_no_sync(object.ptr(), &exported) != 0) {
+    PyErr_Clear();  // sparse, nested, meta and the like
+    return false;
+  }
+  const std::optional<DType> dtype = dtype_from(exported.dtype);
+  if (!dtype || exported.device.device_type != kDLCPU || exported.data == nullptr) return false;
+  // The export ignores that a view may be negated or conjugated lazily.
+  if (says(object, torch->names.is_neg)) return false;
+  if (*dtype == DType::complex64 && says(object, torch->names.is_conj)) return false;
+  if (storage_is_freed(*torch, object)) return false;
+
+  const auto dimensions = static_cast<std::size_t>(exported.ndim);
+  view = {.data = static_cast<const char*>(exported.data) + exported.byte_offset,
+          .dtype = *dtype,
+          .shape = {exported.shape, dimensions},
+          .strides = {exported.strides, exported.strides != nullptr ? dimensions : 0}};
+  return true;
+}
+
+ValueView::ValueView(nb::handle object) {
+  if (!nb::isinstance<nb::tuple>(object)) {
+    valid_ = view_plain_tensor(object, view_);
+    return;
+  }
+  const auto memory = nb::borrow<nb::tuple>(object);
+  const std::optional<DType> dtype = detail::parse_dtype(nb::cast<std::string_view>(memory[1]));
+  if (!dtype) return;
+  shape_ = nb::cast<std::vector<std::int64_t>>(memory[2]);
+  strides_ = nb::cast<std::vector<std::int64_t>>(memory[3]);
+  view_ = {.data = PyLong_AsVoidPtr(memory[0].ptr()),
+           .dtype = *dtype,
+           .shape = shape_,
+           .strides = strides_};
+  valid_ = true;
+}
+
+}  // namespace tensortap::bindings

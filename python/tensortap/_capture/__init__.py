@@ -1,0 +1,23 @@
+"""The trainer's side: the Recorder, its listeners and, in `pytorch`, the hooks."""
+
+from tensortap._capture.listeners import (
+    HistogramListener,
+    Listener,
+    NormListener,
+    StatsListener,
+    TensorListener,
+)
+from tensortap._capture.recorder import Recorder
+from tensortap._capture.shortcuts import log, tap, watch
+
+__all__ = [
+    "HistogramListener",
+    "Listener",
+    "NormListener",
+    "Recorder",
+    "StatsListener",
+    "TensorListener",
+    "log",
+    "tap",
+    "watch",
+]

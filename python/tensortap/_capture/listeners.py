@@ -1,0 +1,169 @@
+"""Listeners choose the tensors and the steps, and what is stored of them."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar, final
+
+from tensortap import _recorder_ext
+from tensortap._capture.arguments import as_integer, as_text, as_texts, wrong_type
+from tensortap._capture.values import log_value
+from tensortap._errors import BadValueError
+from tensortap._recorder_ext import ListenerType
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_HOOKS = ("on_step_begin", "on_tensor", "on_step_end")
+
+
+class Listener:
+    """Selects tensors and steps. Subclass it to compute something of your own, and `log` that.
+
+    Names that match one of `patterns` and none of `exclude` are taken on the steps from `start`
+    to before `stop` where `(step - start) % every == 0`, in the given `modes` or in all. With a
+    `name`, results are stored as `<name>/<tensor name>`.
+
+    The hooks run on due steps only. One that raises disables its listener, with one warning.
+    """
+
+    _type: ClassVar[ListenerType] = ListenerType.custom
+    _in_use: _recorder_ext.Listener | None = None
+
+    def __init__(
+        self,
+        patterns: str | Iterable[str],
+        *,
+        name: str | None = None,
+        exclude: str | Iterable[str] = (),
+        every: int = 1,
+        start: int = 0,
+        stop: int | None = None,
+        modes: str | Iterable[str] | None = None,
+    ) -> None:
+        if name == "":
+            raise BadValueError("A listener's name is empty. Give None for no name.")
+        mode_list = [] if modes is None else as_texts(modes, "modes")
+        if modes is not None and not mode_list:
+            raise BadValueError("A listener's modes are empty. Give None for all modes.")
+        self._options = (
+            as_texts(patterns, "patterns"),
+            "" if name is None else as_text(name, "name"),
+            as_texts(exclude, "exclude"),
+            as_integer(every, "every"),
+            as_integer(start, "start"),
+            None if stop is None else as_integer(stop, "stop"),
+            mode_list,
+        )
+        _recorder_ext.Listener(self._type, *self._options)  # refuses bad options at this line
+
+    def on_step_begin(self, step: int) -> None:
+        """Runs as a due step begins."""
+
+    def on_tensor(self, name: str, tensor: "Tensor") -> None:
+        """Gets each matching tensor, detached. It shares the model's memory: clone it to keep it,
+        and never change it."""
+
+    def on_step_end(self, step: int) -> None:
+        """Runs as a due step ends."""
+
+    def log(self, name: str, value: object) -> None:
+        """Stores a number, array or tensor at the current step, under this listener's name."""
+        if self._in_use is None:
+            raise BadValueError("This listener belongs to no open Recorder. Log from its hooks.")
+        log_value(self._in_use.log, name, value)
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_options"):
+            return super().__repr__()
+        patterns, *values = self._options
+        defaults: dict[str, object] = {
+            "name": "",
+            "exclude": [],
+            "every": 1,
+            "start": 0,
+            "stop": None,
+            "modes": [],
+        }
+        given = zip(defaults.items(), values, strict=True)
+        options = "".join(f", {key}={value!r}" for (key, usual), value in given if value != usual)
+        return f"{type(self).__name__}({patterns!r}{options})"
+
+
+@final
+class TensorListener(Listener):
+    """Stores whole tensors."""
+
+    _type = ListenerType.tensor
+
+
+@final
+class StatsListener(Listener):
+    """Stores each tensor's counts of special values, extremes, mean, spread and norm."""
+
+    _type = ListenerType.stats
+
+
+@final
+class HistogramListener(Listener):
+    """Stores each tensor's counts in signed logarithmic bins."""
+
+    _type = ListenerType.histogram
+
+
+@final
+class NormListener(Listener):
+    """Stores each L2 norm, and `<name>/__all__`: the root of the step's summed squares. The name
+    defaults to `norm`."""
+
+    _type = ListenerType.norm
+
+
+class _Target:
+    """What the extension calls on behalf of a custom listener."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.on_step_begin = listener.on_step_begin
+        self.on_step_end = listener.on_step_end
+        self._listener = listener
+
+    def on_tensor(self, name: str, tensor: "Tensor") -> None:
+        from tensortap._capture.pytorch.private import unobserved
+
+        with unobserved():
+            self._listener.on_tensor(name, tensor.detach())
+
+
+def _check(listener: Listener) -> None:
+    if not isinstance(listener, Listener):
+        raise wrong_type("each of listeners", "a Listener, as in StatsListener('*')", listener)
+    kind = type(listener)
+    if not hasattr(listener, "_options"):
+        raise TypeError(f"{kind.__name__}.__init__ must call super().__init__(patterns)")
+    overrides = any(getattr(kind, hook) is not getattr(Listener, hook) for hook in _HOOKS)
+    if overrides and listener._type != ListenerType.custom:
+        raise TypeError(f"{kind.__name__} has hooks, so it must derive directly from Listener")
+    if listener._in_use is not None:
+        raise BadValueError(f"{listener!r} serves another Recorder. Close that, or make a new one.")
+
+
+class ListenersInUse:
+    """One Recorder's listeners, in the extension's form."""
+
+    def __init__(self, given: Listener | Iterable[Listener] | None) -> None:
+        if isinstance(given, Listener):
+            given = [given]
+        elif not isinstance(given, Iterable | None) or isinstance(given, str):
+            raise wrong_type("listeners", "a list, as in [StatsListener('*')]", given)
+        listeners = list({id(listener): listener for listener in given or ()}.values())
+        for listener in listeners:
+            _check(listener)
+        self.native = [_recorder_ext.Listener(each._type, *each._options) for each in listeners]
+        pairs = zip(listeners, self.native, strict=True)
+        self._custom = [pair for pair in pairs if pair[0]._type == ListenerType.custom]
+
+    def connect(self) -> None:
+        for listener, native in self._custom:
+            listener._in_use, native.target = native, _Target(listener)
+
+    def release(self) -> None:
+        for listener, native in self._custom:
+            listener._in_use, native.target = None, None

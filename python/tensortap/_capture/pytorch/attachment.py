@@ -1,0 +1,165 @@
+"""One model under one Recorder: keeps its hooks in line with the model and with what is due."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import torch
+from torch import nn
+from torch.amp import GradScaler
+from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
+
+from tensortap._capture.arguments import wrong_type
+from tensortap._capture.pytorch.modules import Tap
+from tensortap._capture.pytorch.places import Places
+from tensortap._capture.pytorch.routing import router
+from tensortap._capture.pytorch.state import ModelState
+from tensortap._capture.pytorch.structure import Structure, unwrap
+
+
+def _innermost(optimizer: object) -> Optimizer:
+    # Accelerate's and Lightning's wrappers leave the update to the optimizer inside.
+    while isinstance(inner := getattr(optimizer, "optimizer", optimizer), Optimizer):
+        if inner is optimizer:
+            return inner
+        optimizer = inner
+    raise wrong_type("optimizer", "a torch.optim.Optimizer or a list of them", optimizer)
+
+
+def checked(
+    model: object, optimizer: object, scaler: object
+) -> tuple[nn.Module, list[Optimizer], GradScaler | None]:
+    """The arguments of `attach`, or a TypeError."""
+    if not isinstance(model, nn.Module):
+        raise wrong_type("model", "a torch.nn.Module", model)
+    if scaler is not None and not isinstance(scaler, GradScaler):
+        raise wrong_type("scaler", "a torch.amp.GradScaler", scaler)
+    given = optimizer if isinstance(optimizer, Iterable) else [optimizer]
+    optimizers = [_innermost(each) for each in given if each is not None]
+    return model, optimizers, scaler if scaler is not None and scaler.is_enabled() else None
+
+
+def optimizer_hook(places: Places, action: Callable[[], None]) -> Callable[..., None]:
+    def hook(*_: object) -> None:
+        places.session.shield(action)
+
+    uncompiled: Callable[..., None] = torch.compiler.disable(hook)  # type: ignore[no-untyped-call]
+    return uncompiled
+
+
+class Attachment:
+    def __init__(self, places: Places, model: nn.Module, prefix: str) -> None:
+        self.places = places
+        self.root = unwrap(model)
+        self._model, self._prefix, self._session = model, prefix, places.session
+        self._structure = Structure(model, prefix)
+        self.state = ModelState(places, self._structure)
+        self._taps: dict[str, Tap] = {}
+        self._handles: list[RemovableHandle] = []
+        self._selection: tuple[int, bool] | None = None
+        self._hooks_current = False
+        self._modes: set[str] = set()
+        self._depth = 0
+        self._surveyed = False
+        self._update_taps()
+        self._reroute = partial(self._session.shield, self._refresh)
+        router.join(self._reroute)
+        self._refresh()
+
+    def holds(self, model: nn.Module) -> bool:
+        return unwrap(model) is self.root
+
+    def add(self, optimizers: list[Optimizer], scaler: GradScaler | None) -> None:
+        self.state.scaler = scaler or self.state.scaler
+        for optimizer in optimizers:
+            if not any(optimizer is known for known in self.state.optimizers):
+                self.state.optimizers.append(optimizer)
+                before = optimizer_hook(self.places, self._before_update)
+                after = optimizer_hook(self.places, self.state.after_update)
+                self._handles.append(optimizer.register_step_pre_hook(before))
+                self._handles.append(optimizer.register_step_post_hook(after))
+
+    def hook_root(self) -> None:
+        """For when a step can begin inside the root's call, which is too late to intercept it."""
+        next(iter(self._taps.values())).use_hooks(always=True)
+
+    def begin_step(self, number: int, mode: str) -> None:
+        self._depth += 1
+        self.state.begin_step(number, mode)
+        router.check()
+        if mode not in self._modes:  # which may have listeners of its own
+            self._modes.add(mode)
+            self._hooks_current = False
+        self._refresh()
+
+    def end_step(self) -> None:
+        self._refresh()
+        self._depth -= 1
+        self.state.end_step()
+        if self._session.surveying() and not self._surveyed:
+            self._report_missed_modules()
+
+    def resume_step(self) -> None:
+        """After a step that was nested in this one."""
+        self._refresh()
+
+    def settings_changed(self) -> None:
+        self._hooks_current = False
+        self._refresh()
+
+    def detach(self) -> None:
+        router.leave(self._reroute)
+        for tap in self._taps.values():
+            tap.remove()
+        for handle in self._handles:
+            handle.remove()
+        self.state.detach()
+
+    def _before_update(self) -> None:
+        self._refresh()
+        self.state.before_update()
+
+    def _refresh(self) -> None:
+        session = self._session
+        if (router.by_hooks or session.any_due()) and self._structure.changed():
+            self._structure = Structure(self._model, self._prefix)
+            self._update_taps()
+            self._selection, self._hooks_current = None, False
+        if not self._hooks_current and (router.by_hooks or self._structure.replicated):
+            self._hooks_current = True
+            for tap in self._taps.values():
+                tap.use_hooks()
+        selection = session.selection_token(), session.surveying()
+        if self._depth and selection != self._selection:
+            self._selection = selection
+            self.state.select(self._structure)
+            for layer, inside in self._fused_layers:
+                layer.unfuse(not router.by_hooks and any(tap.is_wanted() for tap in inside))
+
+    def _report_missed_modules(self) -> None:
+        self._surveyed = any(tap.native.called for tap in self._taps.values())
+        missed = [name for name, tap in self._taps.items() if tap.was_missed()]
+        if self._surveyed and missed:
+            more = f" and {len(missed) - 5} more" if len(missed) > 5 else ""
+            self._session.warn_once(
+                f"missed modules of {self._prefix}",
+                "These selected modules were not called in the first step, so they have no act/* "
+                f"there: {', '.join(map(repr, missed[:5]))}{more}. Where code uses a module's "
+                "weights or its forward() directly, mark the result with tensortap.tap. To "
+                "silence this, leave them out with a listener's exclude.",
+            )
+
+    def _update_taps(self) -> None:
+        modules, old = self._structure.modules, self._taps
+        for name in [name for name, tap in old.items() if modules.get(name) is not tap.module]:
+            old.pop(name).remove()
+        self._taps = {
+            name: old.get(name) or Tap(self.places, name, module)
+            for name, module in modules.items()
+        }
+        by_module = {id(tap.module): tap for tap in self._taps.values()}
+        self._fused_layers: list[tuple[Tap, list[Tap]]] = []
+        for tap in self._taps.values():
+            if isinstance(tap.module, nn.TransformerEncoderLayer):
+                inside = [id(module) for module in tap.module.modules()][1:]
+                self._fused_layers.append((tap, [by_module[i] for i in inside if i in by_module]))

@@ -1,0 +1,283 @@
+"""Every use of a private PyTorch name, each with a fallback or a clear error."""
+
+import importlib.util
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import cache, reduce
+from types import CodeType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from tensortap._errors import Error
+
+
+def _optional(path: str, root: object = torch) -> Any:
+    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), root)
+
+
+def _required(path: str) -> Any:
+    if (found := _optional(path)) is None:
+        raise Error(
+            f"PyTorch {torch.__version__} has no torch.{path}, which capture needs. Use a "
+            "version of PyTorch that tensortap's README names, or a newer tensortap."
+        )
+    return found
+
+
+# Autograd
+
+#: Numbers the backward pass under way, and is -1 outside one.
+graph_task_id: Callable[[], int] = _required("_C._current_graph_task_id")
+#: The autograd node that this thread is running, or None.
+running_node: Callable[[], Any] = _required("_C._current_autograd_node")
+#: The number that this thread's next autograd node will get.
+next_node_number: Callable[[], int] = _required("_C._autograd._get_sequence_nr")
+#: Runs a function when the backward pass under way has finished.
+after_backward: Callable[[Callable[[], object]], None] = _required(
+    "autograd.Variable._execution_engine.queue_callback"
+)
+_forward_ad_enabled = _required("_C._is_fwd_grad_enabled")
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def recomputing() -> bool:
+    """Whether activation checkpointing is running a forward again. Hooks run without grad."""
+    return graph_task_id() != -1 and torch.is_grad_enabled()
+
+
+def inside_autograd_function() -> bool:
+    """True in an autograd.Function's forward, which is where reentrant checkpointing runs."""
+    return not _forward_ad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def view_base(tensor: Tensor) -> Tensor | None:
+    return tensor._base
+
+
+def change_detector(tensor: Tensor) -> Callable[[], bool]:
+    """Tells whether `tensor` has since been changed in place, without keeping its memory."""
+    with unobserved():
+        witness = tensor.detach()  # shares the version counter, which outlasts the next line
+        witness.data = witness.new_empty(0)
+    version = witness._version
+    return lambda: witness._version != version
+
+
+def on_gradient_accumulated(parameter: Tensor, hook: Callable[[Tensor], object]) -> RemovableHandle:
+    """Like register_post_accumulate_grad_hook, but also for a parameter that is frozen for now."""
+    if parameter._post_accumulate_grad_hooks is None:
+        parameter._post_accumulate_grad_hooks = OrderedDict()
+    handle = RemovableHandle(parameter._post_accumulate_grad_hooks)
+    parameter._post_accumulate_grad_hooks[handle.id] = hook
+    return handle
+
+
+def scaler_checks(scaler: object) -> Any:
+    """Where a GradScaler notes overflows. Each `update()` replaces it. None if unknown."""
+    return getattr(scaler, "_per_optimizer_states", None)
+
+
+def overflowed(checks: Any) -> bool | None:
+    """Whether those checks found an overflow, or None if none has run."""
+    flags = [flag for state in checks.values() for flag in state["found_inf_per_device"].values()]
+    return any(bool(flag.item()) for flag in flags) if flags else None
+
+
+# Tensors
+
+_GUARDS = [
+    _required("_C._DisableTorchDispatch"),
+    _required("_C.DisableTorchFunction"),
+    _required("_C._DisableFuncTorch"),
+    torch.no_grad,
+]
+_functorch = _required("_C._functorch")
+
+
+class unobserved:
+    """Hides Torch ops from autograd, functorch and every mode. Selective checkpointing counts
+    the ops that it sees, and would hand the wrong results to backward."""
+
+    def __enter__(self) -> None:
+        self._guards = [guard() for guard in _GUARDS]
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        while self._guards:
+            self._guards.pop().__exit__(None, None, None)
+
+
+def without_modes() -> AbstractContextManager[object]:
+    """Hides Torch ops from dispatch modes, while tensor subclasses go on working."""
+    manager: AbstractContextManager[object] = _required(
+        "utils._python_dispatch._disable_current_modes"
+    )()
+    return manager
+
+
+def unwrap_tensor(tensor: Tensor) -> Tensor:
+    """The tensor inside functorch's wrappers, with vmap's dimensions first, or a DTensor's shard."""
+    if _functorch.is_batchedtensor(tensor) or _functorch.is_gradtrackingtensor(tensor):
+        inner = _functorch.get_unwrapped(tensor)
+        values = unwrap_tensor(inner)
+        if not _functorch.is_batchedtensor(tensor):
+            return values
+        with unobserved():
+            outer_batches = values.dim() - inner.dim()
+            return values.movedim(outer_batches + _functorch.maybe_get_bdim(tensor), outer_batches)
+    if isinstance(shard := getattr(tensor, "_local_tensor", None), Tensor):
+        return unwrap_tensor(shard)
+    if type(tensor).__name__ == "AsyncCollectiveTensor":
+        with without_modes():
+            return unwrap_tensor(tensor.trigger_wait())  # type: ignore[attr-defined]
+    return tensor
+
+
+def overrides_dispatch(tensor: Tensor) -> bool:
+    """Whether a subclass, and not the tensor's memory, decides what its values are."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def is_zero_tensor(tensor: Tensor) -> bool:
+    return tensor._is_zerotensor()
+
+
+# Modules
+
+_STAND_IN = "_compiled_call_impl"
+#: The submodule in which each wrapper class keeps the model's own module.
+_WRAPPED = {
+    "OptimizedModule": "_orig_mod",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+}
+
+
+def wrapped_module(module: nn.Module) -> nn.Module | None:
+    for kind in type(module).__mro__:
+        if kind.__name__ in _WRAPPED and kind.__module__.startswith("torch."):
+            return module._modules.get(_WRAPPED[kind.__name__])
+    return None
+
+
+def members(module: nn.Module) -> tuple[Any, Any, Any]:
+    """The live mappings of a module's own submodules, parameters and buffers."""
+    return module._modules, module._parameters, module._buffers
+
+
+def can_intercept() -> bool:
+    return _STAND_IN in vars(nn.Module) and hasattr(nn.Module, "_call_impl")
+
+
+def set_interceptor(interceptor: object) -> None:
+    setattr(nn.Module, _STAND_IN, interceptor)
+
+
+class _HookTable:
+    """Pickles and copies a module's table of hooks without ours."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+        self.ours: set[int] = set()
+
+    def __call__(self, protocol: int) -> tuple[object, ...]:
+        theirs = [item for item in self.table.items() if item[0] not in self.ours]
+        return type(self.table), (), None, None, iter(theirs)
+
+
+def _tables(module: nn.Module) -> Iterator[Any]:
+    yield from (module._forward_hooks, module._forward_hooks_always_called)
+    yield from (module._forward_pre_hooks, module._forward_pre_hooks_with_kwargs)
+
+
+def hide_from_copies(module: nn.Module, handle: RemovableHandle) -> Callable[[], None]:
+    """Keeps a forward hook out of the module's copies and pickles. Returns what removes it."""
+    tables = [table for table in _tables(module) if handle.id in table]
+    for table in tables:
+        vars(table).setdefault("__reduce_ex__", _HookTable(table)).ours.add(handle.id)
+
+    def remove() -> None:
+        handle.remove()
+        for table in tables:
+            table.__reduce_ex__.ours.discard(handle.id)
+            if not table.__reduce_ex__.ours:
+                del table.__reduce_ex__
+
+    return remove
+
+
+# torch.compile
+
+#: Older versions refuse, or ignore, a hook on a tensor inside the graph.
+TRACES_TENSOR_HOOKS = importlib.util.find_spec("torch._higher_order_ops.register_hook") is not None
+
+
+@cache
+def _dynamo() -> ModuleType:
+    return importlib.import_module("torch._dynamo")
+
+
+def compile_callbacks() -> list[Callable[..., None]] | None:
+    """The functions that run before each compilation. `torch.compiler.reset()` empties it."""
+    callbacks: list[Callable[..., None]] | None = _optional(
+        "callback_handler.start_callbacks", _dynamo()
+    )
+    return callbacks
+
+
+def forget_compiled_code() -> bool:
+    """Has all that was compiled compile again at its next call. False if there was nothing."""
+    seen = _optional("convert_frame.input_codes.seen", _dynamo())
+    if seen is not None and not seen:
+        return False
+    getattr(_dynamo(), "reset_code_caches", torch.compiler.reset)()
+    return True
+
+
+def guard_on_hooks(guard: bool) -> bool:
+    """Sets whether a graph is compiled again for a module with other hooks. Returns the old value.
+
+    Without that, a block with hooks can silently run the graph of a like block that has none.
+    """
+    config = _dynamo().config
+    before = not getattr(config, "skip_nnmodule_hook_guards", False)
+    if before != guard and hasattr(config, "skip_nnmodule_hook_guards"):
+        config.skip_nnmodule_hook_guards = not guard
+    return before
+
+
+def never_compile_alone(code: CodeType) -> None:
+    """The function is still traced as part of a graph, but never starts one of its own."""
+    if (skip := _optional("_dynamo.eval_frame.skip_code", sys.modules["torch"])) is not None:
+        skip(code)
+
+
+def for_the_extension() -> dict[str, object]:
+    """What the extension needs to handle plain tensors without Python."""
+    carrier = None  # without it, gradients are hooked from Python
+    if hasattr(_optional("_C._FunctionBase"), "_register_hook_dict"):
+        with unobserved(), torch.inference_mode(False):
+            carrier = torch.empty(0, device="cpu", requires_grad=True)
+    return {
+        # Without it, tensors are read through data_ptr().
+        "exchange": getattr(Tensor, "__dlpack_c_exchange_api__", None),
+        "graph_task_id": graph_task_id,
+        "set_eval_frame": _required("_C._dynamo.eval_frame.set_eval_frame"),
+        "carrier": carrier,
+        "base": "_base",
+        "backward_hooks": "_backward_hooks",
+        "register_hook_dict": "_register_hook_dict",
+        "call_impl": "_call_impl",
+        "compiled_call_impl": _STAND_IN,
+    }

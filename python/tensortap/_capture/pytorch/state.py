@@ -1,0 +1,147 @@
+"""Takes what a model keeps between steps: parameters, their gradients, buffers, optimizer state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.amp import GradScaler
+from torch.nn.parameter import is_lazy
+from torch.optim import Optimizer
+
+from tensortap._capture.pytorch import scaling, tensors
+from tensortap._capture.pytorch.backward import BackwardWatch
+from tensortap._capture.pytorch.parts import tensor_parts
+from tensortap._capture.pytorch.places import Places
+from tensortap._capture.pytorch.structure import Structure
+
+
+@dataclass(slots=True)
+class _Step:
+    number: int
+    parameters_taken: bool = False
+    updated: bool = False
+    with_gradient: dict[str, None] = field(default_factory=dict)  # in the order of backward
+    new_gradients: bool = False
+    scaler_round: scaling.ScalerRound | None = None
+
+
+class ModelState:
+    def __init__(self, places: Places, structure: Structure) -> None:
+        self.optimizers: list[Optimizer] = []
+        self.scaler: GradScaler | None = None
+        self._places, self._session, self._structure = places, places.session, structure
+        self._backward = BackwardWatch(self._session, self._gradient_arrived, self._take_gradients)
+        self._open: list[_Step] = []
+        self._latest: dict[str, _Step] = {}  # by mode, for a step that is entered again
+        self._parameters_wanted = self._buffers_wanted = self._optimizers_wanted = False
+
+    def select(self, structure: Structure) -> None:
+        """Works out what the listeners that are due now want."""
+        self._structure = structure
+        may_want, surveying = self._session.may_want, self._session.surveying()
+        self._parameters_wanted = surveying or may_want(b"param/")
+        self._buffers_wanted = surveying or may_want(b"buffer/")
+        self._optimizers_wanted = surveying or may_want(b"optim/")
+        wanted = structure.parameters if may_want(b"grad/") else {}
+        channel = self._places.channel
+        self._backward.hook({k: v for k, v in wanted.items() if channel(f"grad/{k}").wanted()})
+
+    def detach(self) -> None:
+        self._backward.hook({})
+
+    def begin_step(self, number: int, mode: str) -> None:
+        step = self._latest.get(mode)
+        if step is None or step.number != number:
+            step = self._latest[mode] = _Step(number)
+        self._open.append(step)
+        if self.scaler is not None and self._session.any_due():
+            step.scaler_round = scaling.ScalerRound(self.scaler)
+
+    def before_update(self) -> None:
+        if not self._open or (step := self._open[-1]).updated:
+            return
+        step.updated = True
+        if self._session.any_due():
+            if len(self.optimizers) == 1:
+                self._session.settle()
+            self._take_state(step, final=True)
+
+    def after_update(self) -> None:
+        if self._open:  # what stays in .grad may be clipped by now
+            self._open[-1].with_gradient.clear()
+
+    def end_step(self) -> None:
+        step = self._open.pop()
+        if not self._session.any_due():
+            return
+        if step.new_gradients:
+            self._take_gradients(step)
+        if not step.updated:
+            self._take_state(step, final=False)
+        if step.scaler_round is not None:
+            step.scaler_round.log(self._session)
+            step.scaler_round = None
+        if self._session.surveying():
+            self._announce()
+
+    def _gradient_arrived(self, name: str) -> None:
+        if self._open:
+            step = self._open[-1]
+            step.with_gradient[name] = None
+            step.new_gradients = True
+
+    def _take_gradients(self, step: _Step | None = None) -> None:
+        step = step or (self._open[-1] if self._open else None)
+        if step is None or not step.new_gradients:
+            return
+        step.new_gradients = False
+        factor = None if self.scaler is None else scaling.unscaler(self.scaler)
+        parameters, channel = self._structure.parameters, self._places.channel
+        for name in step.with_gradient:
+            gradient = parameters[name].grad if name in parameters else None
+            if gradient is not None:
+                if factor is not None:
+                    gradient = scaling.unscaled(gradient, factor)
+                channel(f"grad/{name}").take(gradient, 0, True)
+
+    def _take_state(self, step: _Step, *, final: bool) -> None:
+        channel = self._places.channel
+        if not step.parameters_taken:  # only the update changes these
+            step.parameters_taken = True
+            if self._parameters_wanted:
+                for name, parameter in self._parameters():
+                    channel(f"param/{name}").take(parameter, 0, False)
+            if self._optimizers_wanted:
+                for name, value in self._optimizer_state():
+                    channel(name).take(value, 0, False)
+        if self._buffers_wanted:
+            for name, buffer in self._buffers():
+                channel(name).take(buffer, 0, not final)
+
+    def _announce(self) -> None:
+        channel = self._places.channel
+        for name, parameter in self._parameters():
+            tensors.announce(channel(f"param/{name}"), parameter)
+            if parameter.requires_grad:
+                tensors.announce(channel(f"grad/{name}"), parameter)
+        for name, tensor in (*self._buffers(), *self._optimizer_state()):
+            tensors.announce(channel(name), tensor)
+
+    def _parameters(self) -> Iterator[tuple[str, Tensor]]:
+        return (item for item in self._structure.parameters.items() if not is_lazy(item[1]))
+
+    def _buffers(self) -> Iterator[tuple[str, Tensor]]:
+        for name, (owner, key) in self._structure.buffers.items():
+            buffer = owner[key] if key in owner else None  # noqa: SIM401 (scripted ones lack get)
+            if buffer is not None and not is_lazy(buffer):
+                yield f"buffer/{name}", buffer
+
+    def _optimizer_state(self) -> Iterator[tuple[str, Tensor]]:
+        for optimizer in self.optimizers:
+            for name, parameter in self._parameters():
+                for key, value in optimizer.state.get(parameter, {}).items():
+                    if isinstance(value, int | float):
+                        dtype = torch.float64 if isinstance(value, float) else None
+                        value = torch.tensor(value, dtype=dtype, device="cpu")
+                    yield from tensor_parts(value, f"optim/{name}:{key}")

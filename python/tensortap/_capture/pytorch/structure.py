@@ -1,0 +1,63 @@
+"""A model's modules, parameters and buffers, by their names without wrappers' prefixes."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from tensortap._capture.pytorch import private
+from tensortap._recorder_ext import Snapshot
+
+ROOT = "__root__"
+
+
+def unwrap(module: nn.Module) -> nn.Module:
+    while (inner := private.wrapped_module(module)) is not None:
+        module = inner
+    return module
+
+
+class Structure:
+    """As in `named_modules()`, whatever is shared keeps the first of its names."""
+
+    def __init__(self, model: nn.Module, prefix: str) -> None:
+        self.modules: dict[str, nn.Module] = {}
+        self.parameters: dict[str, Tensor] = {}
+        #: Where each is found, since a module may replace a buffer in every forward.
+        self.buffers: dict[str, tuple[Mapping[str, Tensor | None], str]] = {}
+        #: Whether copies of the modules do the work, as under DataParallel.
+        self.replicated = False
+        self._snapshot = Snapshot()
+        self._seen: set[int] = set()
+        self._visit(model, prefix)
+
+    def changed(self) -> bool:
+        """Whether a module, parameter or buffer has since been added, removed or exchanged."""
+        return self._snapshot.changed()
+
+    def _is_new(self, member: object) -> bool:
+        known = id(member) in self._seen
+        self._seen.add(id(member))
+        return not known
+
+    def _visit(self, module: nn.Module, path: str) -> None:
+        if not self._is_new(module):
+            return
+        children, parameters, buffers = private.members(module)
+        for members in (children, parameters, buffers):
+            if isinstance(members, dict):  # a scripted module's are not, and cannot change
+                self._snapshot.add(members, with_values=members is not buffers)
+        if (inner := private.wrapped_module(module)) is not None:
+            self.replicated |= isinstance(module, nn.DataParallel)
+            self._visit(inner, path)
+            return
+        self.modules[path or ROOT] = module
+        stem = f"{path}." if path else ""
+        for key, parameter in parameters.items():
+            if parameter is not None and self._is_new(parameter):
+                self.parameters[stem + key] = parameter
+        for key, buffer in buffers.items():
+            if buffer is None or self._is_new(buffer):
+                self.buffers[stem + key] = buffers, key
+        for key, child in children.items():
+            if child is not None:
+                self._visit(child, stem + key)
