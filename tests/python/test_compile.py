@@ -1,0 +1,171 @@
+"""Capture under torch.compile. Most cases use the quick `aot_eager` backend."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils.checkpoint import checkpoint
+
+import tensortap as tt
+from tensortap._capture.pytorch import private
+
+pytestmark = pytest.mark.skipif(
+    not private.TRACES_TENSOR_HOOKS, reason="this PyTorch cannot hook gradients inside a graph"
+)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.manual_seed(0)
+    yield
+    torch.compiler.reset()
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.relu = nn.Linear(4, 4), nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        return self.relu(self.fc(x)) + x
+
+
+class Net(nn.Module):
+    def __init__(self, checkpointing=None):
+        super().__init__()
+        self.block, self.head, self.checkpointing = Block(), nn.Linear(4, 2), checkpointing
+
+    def forward(self, x):
+        for _ in range(2):
+            if self.checkpointing is None:
+                x = self.block(x)
+            else:
+                x = checkpoint(self.block, x, use_reentrant=self.checkpointing)
+        return self.head(x)
+
+
+def compare(stored, seen, step=0):
+    torch.testing.assert_close({name: stored(name, step) for name in seen}, dict(seen))
+
+
+@pytest.mark.parametrize(
+    ("backend", "order"),
+    [
+        ("inductor", "attach, compile"),
+        ("aot_eager", "compile, attach"),
+        ("aot_eager", "compile, call, attach"),
+    ],
+)
+def test_one_graph_serves_every_step(record, run_path, stored, same, reference, backend, order):
+    model, x, counter = Net(), torch.randn(3, 4), CompileCounterWithBackend(backend)
+    twin, seen = reference(model)
+    twin(x).square().sum().backward()
+    recorder = record(tt.TensorListener(["act*", "input/head", "grad/*"], every=2))
+    if order == "attach, compile":
+        recorder.attach(model)
+    compiled = torch.compile(model, backend=counter, fullgraph=True)
+    if "call" in order:
+        compiled(x)
+    recorder.attach(compiled)
+    for step in range(3):
+        with recorder.step(step):
+            model.zero_grad()
+            compiled(x).square().sum().backward()
+    recorder.close()
+    assert counter.frame_count == (2 if "call" in order else 1)
+    run = tt.Reader(run_path)
+    assert run.names("act*") == sorted(seen)
+    assert run.steps("act_grad/block.fc") == [0, 2]
+    compare(stored, seen, 0)
+    compare(stored, seen, 2)
+    same(stored("input/head", 2), stored("act/block", 2)[1:])
+    same(stored("grad/block.fc.weight", 2), [model.block.fc.weight.grad])
+    torch.testing.assert_close(model.block.fc.weight.grad, twin.block.fc.weight.grad)
+
+
+def test_like_blocks_share_a_graph_and_only_selected_ones_get_operators(one_step, stored, reference):
+    model, x = nn.Sequential(*(Block() for _ in range(12))), torch.randn(3, 4, requires_grad=True)
+    twin, seen = reference(model)
+    twin(x).sum().backward()
+    counter = CompileCounterWithBackend("aot_eager")
+    for block in model:
+        block.compile(backend=counter, fullgraph=True)
+    with one_step(model, tt.TensorListener(["act/*.fc", "act_grad/*.fc"], exclude="*/0.fc")):
+        model(x).sum().backward()
+    assert ["tensortap" in graph.code for graph in counter.graphs] == [False, True]
+    compare(stored, {k: v for k, v in seen.items() if k.endswith(".fc") and "/0." not in k})
+
+
+@pytest.mark.parametrize("compiled", ["around", "inside reentrant", "inside non-reentrant"])
+def test_checkpointing_gives_one_value_and_gradient(one_step, stored, reference, compiled):
+    model, x = Net(compiled == "inside reentrant"), torch.randn(3, 4, requires_grad=True)
+    twin, seen = reference(model)
+    twin.checkpointing = None
+    twin(x).square().sum().backward()
+    with one_step(model, "act*"):
+        (model if compiled == "around" else model.block).compile(backend="aot_eager", fullgraph=True)
+        model(x).square().sum().backward()
+    compare(stored, seen)
+
+
+def test_a_graph_break_loses_and_doubles_nothing(one_step, stored, reference):
+    class Breaking(nn.Module):
+        def forward(self, x):
+            x = x.sin()
+            torch._dynamo.graph_break()
+            return x.cos()
+
+    model, x = nn.Sequential(Block(), Breaking(), nn.Identity(), Block()), torch.randn(3, 4)
+    twin, seen = reference(model)
+    twin(x).square().sum().backward()
+    with one_step(model, "act*"):
+        torch.compile(model, backend="aot_eager")(x).square().sum().backward()
+    compare(stored, seen)
+
+
+def test_a_module_that_passes_its_input_on_inside_a_checkpoint(one_step, stored, reference):
+    model, x = Net(checkpointing=False), torch.randn(3, 4, requires_grad=True)
+    model.block = nn.Sequential(nn.Identity(), nn.Linear(4, 4))
+    twin, seen = reference(model)
+    twin.checkpointing = None
+    twin(x.clone()).square().sum().backward()
+    with one_step(model, "act*"):
+        torch.compile(model, backend="aot_eager", fullgraph=True)(x.clone()).square().sum().backward()
+    compare(stored, seen)
+
+
+def test_watch_tap_and_log_inside_one_graph(run_path, stored, same, no_stray_warnings):
+    class Tapped(nn.Linear):
+        def forward(self, x):
+            inner = tt.tap("inner", super().forward(x).sin())
+            tt.log("mean", inner.mean())
+            tt.log("constant", 0.1)
+            return {"out": inner.square()}
+
+    model, x, counter = Tapped(4, 4), torch.randn(3, 4), CompileCounterWithBackend("aot_eager")
+    optimizer, inners = torch.optim.SGD(model.parameters(), lr=0.1), []
+    loss = torch.compile(lambda x: model(x)["out"].sum(), backend=counter, fullgraph=True)
+    with tt.watch(model, optimizer, run_path, tt.TensorListener("act*")):
+        for _ in range(3):
+            inners.append(nn.functional.linear(x, model.weight, model.bias).sin().detach())
+            loss(x).backward()
+            optimizer.step()
+    assert counter.frame_count == 1
+    for step, inner in enumerate(inners):
+        names = "act/inner", "act_grad/inner", "mean", "act/__root__:out", "constant"
+        expected = inner, 2 * inner, inner.mean(), inner.square(), torch.tensor(0.1, dtype=float)
+        same([stored(name, step) for name in names], [[value] for value in expected])
+    loss(x)
+    assert "tensortap" not in counter.graphs[-1].code
+
+
+def test_training_is_unchanged_and_a_compiled_copy_records_nothing(one_step, stored, same):
+    model, x = Net(), torch.randn(3, 4)
+    with one_step(model, "act*"):
+        models = model, copy.deepcopy(model)
+        for each in models:
+            torch.compile(each, backend="aot_eager", fullgraph=True)(x).square().sum().backward()
+    same(*([parameter.grad for parameter in each.parameters()] for each in models))
+    assert len(stored("act/head")) == 1
