@@ -49,6 +49,10 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   bool may_want(std::string_view prefix) const noexcept override {
     return steps_.plan().may_want(steps_.due(), prefix);
   }
+  bool selected(Site& site) noexcept override;
+  bool may_select(std::string_view prefix) const noexcept override {
+    return steps_.plan().enabled && steps_.plan().may_want(~ListenerSet{0}, prefix);
+  }
   std::uint64_t step_token() const noexcept override { return steps_.token(); }
   std::uint64_t selection_token() const noexcept override { return steps_.selection_token(); }
   std::uint32_t next_call(Site& site) noexcept override;

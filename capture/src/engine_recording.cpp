@@ -70,6 +70,16 @@ std::uint8_t Engine::wanted(Site& site) noexcept {
   return static_cast<std::uint8_t>(wants);
 }
 
+bool Engine::selected(Site& site) noexcept {
+  if (!is_open() || !steps_.plan().enabled) return false;
+  ListenerSet listeners = 0;
+  guarded("A name is not captured", [&] {
+    const Route& route = planner_.route(site, steps_.plan());
+    listeners = route.whole | route.stats | route.histogram | route.custom;
+  });
+  return listeners != 0;
+}
+
 std::uint32_t Engine::next_call(Site& site) noexcept {
   const Moment moment = steps_.now();
   return moment.token == 0 ? 0 : site.calls.next(moment.mode, moment.step);

@@ -41,6 +41,9 @@ void StepStack::begin(std::int64_t number, std::string_view mode) {
       known = mode_ids_.emplace(mode, 0).first;
     }
     last_mode_ = step.mode = mode;
+    Moment& latest = latest_by_mode_[step.mode];
+    if (latest.token != 0 && latest.step == number) step.moment.token = latest.token;
+    latest = step.moment;
     step.valid = true;
     plan_step(step);
     if (known->second == 0 && step.moment.plan->enabled) {

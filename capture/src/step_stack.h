@@ -88,6 +88,7 @@ class StepStack {
   std::uint64_t tokens_ = 0;
   std::string last_mode_;
   std::map<std::string, std::uint32_t, std::less<>> mode_ids_;
+  std::map<std::string, Moment> latest_by_mode_;
 };
 
 }  // namespace tensortap::detail

@@ -57,8 +57,13 @@ class Hooks {
   [[nodiscard]] virtual bool any_due() const noexcept = 0;
   /// Whether a listener that is due in this step could match a name that starts with `prefix`.
   [[nodiscard]] virtual bool may_want(std::string_view prefix) const noexcept = 0;
+  /// `wanted` and `may_want` whatever the schedules say, outside a step too: what a compiled graph
+  /// must contain to serve every step.
+  [[nodiscard]] virtual bool selected(Site& site) noexcept = 0;
+  [[nodiscard]] virtual bool may_select(std::string_view prefix) const noexcept = 0;
   /// Differs from step to step, and is 0 outside one. A gradient hook compares it with the value
-  /// at its forward, so that a late backward is not filed under another step.
+  /// at its forward, so that a late backward is not filed under another step. A mode's latest step
+  /// keeps its token when it is entered again.
   [[nodiscard]] virtual std::uint64_t step_token() const noexcept = 0;
   /// Changes whenever `wanted` may give other answers inside a step than before, so that hooks
   /// can keep what they worked out.
