@@ -98,7 +98,9 @@ def reference():
                 output.register_hook(lambda gradient: gradients.__setitem__(call, gradient.clone()))
 
         for name, module in twin.named_modules():
-            module.register_forward_hook(lambda _, __, out, name=name: hook(name or "__root__", out))
+            module.register_forward_hook(
+                lambda _, __, out, name=name: hook(name or "__root__", out)
+            )
         return twin, seen
 
     return observe

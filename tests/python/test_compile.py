@@ -85,7 +85,9 @@ def test_one_graph_serves_every_step(record, run_path, stored, same, reference, 
     torch.testing.assert_close(model.block.fc.weight.grad, twin.block.fc.weight.grad)
 
 
-def test_like_blocks_share_a_graph_and_only_selected_ones_get_operators(one_step, stored, reference):
+def test_like_blocks_share_a_graph_and_only_selected_ones_get_operators(
+    one_step, stored, reference
+):
     model, x = nn.Sequential(*(Block() for _ in range(12))), torch.randn(3, 4, requires_grad=True)
     twin, seen = reference(model)
     twin(x).sum().backward()
@@ -105,7 +107,9 @@ def test_checkpointing_gives_one_value_and_gradient(one_step, stored, reference,
     twin.checkpointing = None
     twin(x).square().sum().backward()
     with one_step(model, "act*"):
-        (model if compiled == "around" else model.block).compile(backend="aot_eager", fullgraph=True)
+        (model if compiled == "around" else model.block).compile(
+            backend="aot_eager", fullgraph=True
+        )
         model(x).square().sum().backward()
     compare(stored, seen)
 
@@ -132,7 +136,9 @@ def test_a_module_that_passes_its_input_on_inside_a_checkpoint(one_step, stored,
     twin.checkpointing = None
     twin(x.clone()).square().sum().backward()
     with one_step(model, "act*"):
-        torch.compile(model, backend="aot_eager", fullgraph=True)(x.clone()).square().sum().backward()
+        torch.compile(model, backend="aot_eager", fullgraph=True)(
+            x.clone()
+        ).square().sum().backward()
     compare(stored, seen)
 
 

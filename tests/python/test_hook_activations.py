@@ -224,6 +224,7 @@ def test_patterns_and_modules_that_produced_nothing_are_reported(one_step):
     assert "'act/atention:0' matched nothing. The nearest names are act/attention:0" in pattern
 
 
+@pytest.mark.parametrize("route", ["intercepted"], indirect=True)
 def test_the_first_step_lists_every_name_selected_or_not(one_step, run_path):
     model = nn.BatchNorm1d(4)
     optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
@@ -255,7 +256,11 @@ def test_a_fused_transformer_layer_in_eval_is_recorded(one_step, stored, same, r
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 def test_each_decoding_call_has_a_record(one_step, stored, same, context):
-    model, tokens, logits = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 9)), torch.tensor([1]), []
+    model, tokens, logits = (
+        nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 9)),
+        torch.tensor([1]),
+        [],
+    )
     with context(), one_step(model, "*"):
         for _ in range(4):
             logits.append(model(tokens))

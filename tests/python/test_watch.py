@@ -39,7 +39,10 @@ def test_steps_follow_updates_and_modes_follow_the_model(watch, run_path, stored
     same(stored("grad/bias", 1), [torch.full((2,), 2.0)])
     same(stored("act/__root__", 2, mode="validate"), validated)
     assert len(stored("input/__root__")) == len(stored("act_grad/__root__")) == 2
-    assert (run.steps("loss", mode="train"), run.steps("score", mode="validate")) == ([0, 1], [1, 2])
+    assert (run.steps("loss", mode="train"), run.steps("score", mode="validate")) == (
+        [0, 1],
+        [1, 2],
+    )
     assert b"tensortap" not in saved.getvalue()
 
 

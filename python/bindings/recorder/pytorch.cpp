@@ -24,29 +24,29 @@ const DLPackExchangeAPI* exchange_api(nb::handle capsule) {
 }
 
 void load_pytorch(const nb::kwargs& given) {
-  loaded = new PyTorch{  // NOLINT(cppcoreguidelines-owning-memory)
-      .tensor_type = given["tensor_type"],
-      .parameter_type = given["parameter_type"],
-      .exchange = exchange_api(given["exchange"]),
-      .graph_task_id = given["graph_task_id"],
-      .set_eval_frame = given["set_eval_frame"],
-      .carrier = given["carrier"],
-      .names = {.base = interned(given["base"]),
-                .backward_hooks = interned(given["backward_hooks"]),
-                .register_hook_dict = interned(given["register_hook_dict"]),
-                .call_impl = interned(given["call_impl"]),
-                .compiled_call_impl = interned(given["compiled_call_impl"]),
-                .grad_fn = interned("grad_fn"),
-                .output_nr = interned("output_nr"),
-                .is_neg = interned("is_neg"),
-                .is_conj = interned("is_conj"),
-                .storage_offset = interned("storage_offset"),
-                .untyped_storage = interned("untyped_storage"),
-                .nbytes = interned("nbytes")},
-      .fallbacks = {.take = given["take"],
-                    .announce = given["announce"],
-                    .watch_gradient = given["watch_gradient"],
-                    .recomputed = given["recomputed"]}};
+  loaded = new PyTorch{// NOLINT(cppcoreguidelines-owning-memory)
+                       .tensor_type = given["tensor_type"],
+                       .parameter_type = given["parameter_type"],
+                       .exchange = exchange_api(given["exchange"]),
+                       .graph_task_id = given["graph_task_id"],
+                       .set_eval_frame = given["set_eval_frame"],
+                       .carrier = given["carrier"],
+                       .names = {.base = interned(given["base"]),
+                                 .backward_hooks = interned(given["backward_hooks"]),
+                                 .register_hook_dict = interned(given["register_hook_dict"]),
+                                 .call_impl = interned(given["call_impl"]),
+                                 .compiled_call_impl = interned(given["compiled_call_impl"]),
+                                 .grad_fn = interned("grad_fn"),
+                                 .output_nr = interned("output_nr"),
+                                 .is_neg = interned("is_neg"),
+                                 .is_conj = interned("is_conj"),
+                                 .storage_offset = interned("storage_offset"),
+                                 .untyped_storage = interned("untyped_storage"),
+                                 .nbytes = interned("nbytes")},
+                       .fallbacks = {.take = given["take"],
+                                     .announce = given["announce"],
+                                     .watch_gradient = given["watch_gradient"],
+                                     .recomputed = given["recomputed"]}};
 }
 
 }  // namespace

@@ -171,8 +171,8 @@ void bind_settings(nb::module_& module, nb::class_<Session>& session) {
     self.scope.reset();
   });
   session
-      .def("get", [](Session& self,
-                     const nb::bytes& key) { return self.recorder.get(text(key)).dump(); })
+      .def("get",
+           [](Session& self, const nb::bytes& key) { return self.recorder.get(text(key)).dump(); })
       .def("set", [](Session& self, const nb::bytes& key,
                      std::string_view json) { self.recorder.set(text(key), Value::parse(json)); })
       .def("scoped", [](Session& self, std::string_view json) {
@@ -189,8 +189,10 @@ void bind_hooks(nb::class_<Session>& session) {
       .def("selection_token", [](Session& self) { return self.hooks->selection_token(); })
       .def("may_want", [](Session& self,
                           const nb::bytes& prefix) { return self.hooks->may_want(text(prefix)); })
-      .def("may_select", [](Session& self,
-                            const nb::bytes& prefix) { return self.hooks->may_select(text(prefix)); })
+      .def("may_select",
+           [](Session& self, const nb::bytes& prefix) {
+             return self.hooks->may_select(text(prefix));
+           })
       .def("settle", [](Session& self) { self.hooks->settle(); })
       .def("warn_once", [](Session& self, std::string_view key,
                            std::string_view message) { self.hooks->warn_once(key, message); })

@@ -44,9 +44,9 @@ void report_failure(detail::Hooks& hooks) noexcept {
     const std::string failure = describe_failure();
     if (failure.empty()) return;
     // The text can differ at every step, so only its start tells failures apart.
-    hooks.warn_once("hook failed: " + failure.substr(0, failure.find(':')),
-                    "A capture hook failed, so some tensors are missing; training goes on. " +
-                        failure);
+    hooks.warn_once(
+        "hook failed: " + failure.substr(0, failure.find(':')),
+        "A capture hook failed, so some tensors are missing; training goes on. " + failure);
   } catch (...) {
     hooks.warn_once("hook failed", "A capture hook ran out of memory; training goes on.");
   }

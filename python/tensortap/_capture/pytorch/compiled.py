@@ -42,7 +42,9 @@ def site_owner(site: Tensor) -> Any:
     return _site_owners.get(int(site))
 
 
-def operator(schema: str, run: Callable[..., object], fake: Callable[..., object] | None = None) -> Any:
+def operator(
+    schema: str, run: Callable[..., object], fake: Callable[..., object] | None = None
+) -> Any:
     name = schema.partition("(")[0]
     any_strides = getattr(torch.Tag, "flexible_layout", None)
     _library.define(schema, tags=[any_strides] if any_strides else [])  # type: ignore[no-untyped-call]
