@@ -11,17 +11,18 @@ namespace {
 at::Tensor variable(at::IntArrayRef shape) { return torch::randn(shape).requires_grad_(); }
 
 TEST(Tap, GivesValueAndGradientFromBeforeAnInPlaceOperator) {
-  const torch::nn::Linear linear(4, 5);
+  const at::Tensor weight = variable({5, 4});
+  const at::Tensor bias = variable({5});
   CapturedRun run;
   std::int64_t n = 0;
-  // On three dimensions, Linear returns a view.
+  // On three dimensions, linear returns a view.
   for (const at::Tensor& input : {torch::randn({3, 4}), torch::randn({2, 3, 4})}) {
-    const at::Tensor reference = linear.ptr()->forward(input);
+    const at::Tensor reference = torch::linear(input, weight, bias);
     reference.retain_grad();
     (reference.sum() + reference.relu().square().sum()).backward();
 
     const auto step = run.recorder.step(++n);
-    const at::Tensor output = tap(run.recorder, "fc", linear.ptr()->forward(input));
+    const at::Tensor output = tap(run.recorder, "fc", torch::linear(input, weight, bias));
     ASSERT_EQ(output.is_view(), input.dim() == 3);
     const at::Tensor earlier_use = output.sum();
     (earlier_use + output.relu_().square().sum()).backward();
