@@ -254,6 +254,7 @@ TEST_F(SettingsFile, EverySpellingGivesTheSameSettings) {
     little += {static_cast<char>(unit), static_cast<char>(unit >> 8U)};
     big += {static_cast<char>(unit >> 8U), static_cast<char>(unit)};
   }
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): long files wrap
   for (const std::string& text :
        Words{little, big, little.substr(2),
              "\ufeff---\r\n# caf\xe9\r\nring: {on_full: Drop}  # now\r\nlisteners:\r\n  type: "
@@ -265,6 +266,7 @@ TEST_F(SettingsFile, EverySpellingGivesTheSameSettings) {
              "\"\\u00e9\\ud83d\\ude00\",\"every\":1e3}]}"}) {
     EXPECT_EQ(load(text), clean) << text;
   }
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   EXPECT_EQ(load("# nothing yet\n"), SettingsStack({}, {}).effective());
 }
 

@@ -182,7 +182,7 @@ TEST(Encoding, MalformedBytesAreDamage) {
       EXPECT_THROW(decode(encoding, DType::float32, {bytes.data(), size}, elements), DamageError);
     }
     EXPECT_THROW(decode(encoding, DType::float32, bytes, {elements.data(), 200}), DamageError);
-    EXPECT_THROW(decode(encoding, DType{}, bytes, elements), DamageError);
+    EXPECT_THROW(decode(encoding, static_cast<DType>(99), bytes, elements), DamageError);
     EXPECT_THROW(decode(static_cast<Encoding>(99), DType::float32, bytes, elements), DamageError);
     bytes.emplace_back();
     EXPECT_THROW(decode(encoding, DType::float32, bytes, elements), DamageError);
