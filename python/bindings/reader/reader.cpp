@@ -25,7 +25,7 @@ nb::object to_python_or_none(std::optional<T> value) {
 }
 
 template <typename T>
-nb::list to_python_list(std::vector<T> values) {
+nb::list to_python_list(std::vector<T>&& values) {
   nb::list list;
   for (T& value : values) list.append(to_python(std::move(value)));
   return list;

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from importlib import import_module
 
 from tensortap._commands.terminal import DONE, ERROR, note
@@ -26,12 +27,16 @@ def run_command(name: str, argv: list[str]) -> int:
         # Python flushes once more at exit, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return DONE
-    except (Error, OSError) as error:
-        note(str(error))
+    except (Error, OSError, MemoryError) as error:
+        note(str(error) or "out of memory")
         return ERROR
     except KeyboardInterrupt:
         # Dying of the signal tells a calling shell script to stop too.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
         raise
+    except Exception:
+        # Left to Python, a bug would exit with 1, which scripts take for a finding.
+        traceback.print_exc()
+        return ERROR
     return status

@@ -15,6 +15,12 @@ from tensortap._commands.terminal import DONE, Parser, Progress, printable
 _STEPS = 300
 _WHOLE_EVERY = 50
 _LAYERS = ("fc1", "fc2", "head")
+_CURVES = {
+    "loss": None,
+    "accuracy": None,
+    **{f"act/{layer}": "std" for layer in _LAYERS},
+    **{f"grad/{layer}.weight": "l2" for layer in _LAYERS},
+}
 _CURVE_WIDTH = 30
 
 
@@ -73,11 +79,8 @@ def _show(run: Path, seconds: float) -> None:
         f"{printable(str(run))} holds {status.stored:,} records of {len(reader.names())} names, "
         f"and lost {status.dropped + status.abandoned or 'none'}.\n"
     )
-    curves: list[tuple[str, str | None]] = [("loss", None), ("accuracy", None)]
-    curves += [(f"act/{layer}", "std") for layer in _LAYERS]
-    curves += [(f"grad/{layer}.weight", "l2") for layer in _LAYERS]
     print(f"  {'':22}{'step 0':>8}  {'':{_CURVE_WIDTH}}  step {_STEPS}")
-    for name, stat in curves:
+    for name, stat in _CURVES.items():
         _, values = reader.series(name, stat)
         if values.size:
             print(
@@ -93,7 +96,7 @@ Look around:
 
 Or in Python:
   import tensortap as tt
-  tt.Reader({str(run)!r}).load("act/fc2", {_STEPS}).tensor
+  tt.Reader({str(run)!r}).load('act/fc2', {_STEPS}).tensor
 
 In your own trainer:
   tensortap run --out runs/mine -- python train.py""")
@@ -107,6 +110,16 @@ def _unused_folder() -> Path:
     return run
 
 
+def _refuse_a_real_run(run: Path) -> None:
+    """The demo would resume it, and its curves would then show the demo's."""
+    try:
+        names = set(tt.Reader(run).names())
+    except tt.NoRunError:
+        return
+    if names and not names.issuperset(_CURVES):
+        raise tt.BadValueError(f"{run} holds another run. Give the demo a new folder.")
+
+
 def main(argv: list[str]) -> int:
     parser = Parser("demo", __doc__)
     parser.add_argument(
@@ -117,5 +130,6 @@ def main(argv: list[str]) -> int:
         raise tt.Error(
             f"the demo trains with PyTorch, which {sys.executable} lacks. Run `pip install torch`."
         )
+    _refuse_a_real_run(run)
     _show(run, _train(run))
     return DONE

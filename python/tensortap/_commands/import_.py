@@ -69,7 +69,7 @@ def _import_file(file: SourceFile, destination: Destination, progress: Progress)
                 continue
             try:
                 destination.add(item, file.history)
-            except BadValueError as error:
+            except (BadValueError, UnicodeError) as error:
                 problems.append(f"{item.name[:100]!r}: {error}")
             progress.advance(item.share)
     except Unreadable as error:

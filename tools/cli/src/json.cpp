@@ -26,7 +26,7 @@ Json Json::object(const std::vector<Member>& members) {
     if (result.text_.size() > 1) result.text_ += ", ";
     result.text_ += Json(key).text_ + ": " + value.text_;
   }
-  result.text_ += "}";
+  result.text_ += '}';
   return result;
 }
 
@@ -37,7 +37,7 @@ Json Json::array(const std::vector<Json>& elements) {
     if (result.text_.size() > 1) result.text_ += ", ";
     result.text_ += element.text_;
   }
-  result.text_ += "]";
+  result.text_ += ']';
   return result;
 }
 

@@ -22,6 +22,7 @@ from tensortap._reading import Record
 
 _BLOCK_BYTES = 1 << 20
 _SPOOL_BYTES = 16 << 20
+_MOST_DIMENSIONS = 32  # that NumPy 1 reads
 
 
 class _Archive:
@@ -70,8 +71,8 @@ class _Archive:
         rows = np.frombuffer(packed, layout.RECORD_ROW)
         types = list(self._types)
         spool.seek(0)
-        if (rows["type"] == rows["type"][0]).all():
-            dtype, shape = types[rows["type"][0]]
+        dtype, shape = types[rows["type"][0]]
+        if (rows["type"] == rows["type"][0]).all() and len(shape) < _MOST_DIMENSIONS:
             self._copy(key, layout.plain_dtype(dtype), (len(rows), *shape), spool)
         else:
             for row, number in enumerate(rows["type"]):

@@ -1,0 +1,41 @@
+"""`tensortap demo`."""
+
+import shlex
+import sys
+
+from command_line import open_recorder, tensortap
+
+import tensortap as tt
+from tensortap._commands import run_command
+
+
+def test_the_demo_learns_and_its_suggestions_work(tmp_path):
+    (tmp_path / "runs/demo").mkdir(parents=True)
+    (tmp_path / "tensortap").mkdir()  # must not hide the package
+    lines = [line.strip() for line in tensortap("demo", cwd=tmp_path).stdout.splitlines()]
+
+    run = tt.Reader(tmp_path / "runs/demo-2")
+    status = run.status()
+    assert (status.state, status.stored) == ("finished", status.attempted)
+    _, accuracy = run.series("accuracy")
+    assert accuracy[0] < 0.6 < 0.9 < accuracy[-1]
+    assert any(line.startswith("accuracy") and f"{accuracy[-1]:.3f}" in line for line in lines)
+    assert run.load("act/fc2", 300).shape == (128, 64)
+    suggestions = [line for line in lines if line.startswith("tensortap ") and "demo-2" in line]
+    assert len(suggestions) == 3
+    for suggestion in suggestions:
+        assert tensortap(*shlex.split(suggestion)[1:], cwd=tmp_path).stdout
+
+
+def test_without_pytorch_it_says_so_and_writes_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert run_command("demo", [str(tmp_path / "run")]) == 2
+    assert "pip install torch" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_it_leaves_a_real_run_alone(tmp_path):
+    with open_recorder(tmp_path) as recorder:
+        recorder.log("loss", 1, step=0)
+    assert "holds another run" in tensortap("demo", tmp_path, status=2).stderr
+    assert tt.Reader(tmp_path).status().ranks[0].attempt == 0
