@@ -117,9 +117,10 @@ void Engine::end_step() noexcept {
 }
 
 void Engine::report_survey(const StepStack::Step& step) {
+  static const ListenerSpec unasked_for = default_listener();
   survey_.save();
   for (const ListenerSpec& listener : step.moment.plan->listeners) {
-    if (listener == default_listener()) continue;
+    if (listener == unasked_for) continue;
     // Other modes may lack whole groups of names, such as gradients.
     const bool typical =
         listener.modes.empty() ? step.mode == "train" : listener.modes == std::vector{step.mode};
