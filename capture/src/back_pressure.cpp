@@ -46,7 +46,7 @@ void BackPressure::note_stall(std::uint32_t progress, Clock::time_point since) {
 ring::Claim BackPressure::claim_when_full(ring::Request request, FullPolicy policy,
                                           wire::Reason& reason) noexcept {
   const bool blocks = policy.on_full == OnFull::block;
-  const auto began = Clock::now();
+  Clock::duration waited{};
   ring::Claim claim;
   if (blocks && mailbox_.cannot_store == 0 && !stalled_since()) {
     run_blocking([&] {
@@ -54,16 +54,18 @@ ring::Claim BackPressure::claim_when_full(ring::Request request, FullPolicy poli
         const std::uint32_t progress = producer_.progress();
         claim = producer_.try_claim(request);
         if (claim || mailbox_.cannot_store != 0) return;
-        const auto left = policy.timeout - (Clock::now() - began);
-        if (left <= 0ns) return note_stall(progress, began);
+        const auto now = Clock::now();
+        if (waited >= policy.timeout) return note_stall(progress, now - waited);
         producer_.wake_consumer();
-        producer_.wait_for_progress(progress, std::min(left, longest_sleep));
+        producer_.wait_for_progress(progress, std::min(policy.timeout - waited, longest_sleep));
+        // Any longer, and it was this process that stood still: suspended, or in a debugger.
+        waited += std::min(Clock::now() - now, 2 * longest_sleep);
       }
     });
   }
 
   if (claim) {
-    note_wait(began);
+    note_wait(Clock::now() - waited);
   } else if (mailbox_.cannot_store != 0) {
     reason = wire::Reason::cannot_store;
     warn_cannot_store();

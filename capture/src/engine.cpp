@@ -68,7 +68,7 @@ Engine::Engine(const fs::path& path, const Listeners& listeners, const Config& c
       planner_(config, specs_of(listeners), sites_, warnings_),
       session_(path, find_rank(host_), planner_.settings_unlocked(), host_, warnings_),
       sender_(session_, host_, warnings_),
-      steps_(planner_, sender_.ledger()),
+      steps_(planner_, sender_.journal()),
       emitter_(sender_, planner_),
       custom_(warnings_),
       survey_(names_file(session_), warnings_) {
@@ -229,7 +229,7 @@ void Engine::end_session(std::string_view crash_cause) noexcept {
   survey_.save();
   const bool finished = sender_.back_pressure().finish(
       crash_cause.empty() ? RunState::finished : RunState::crashed, crash_cause, wait);
-  sender_.ledger().close();
+  sender_.journal().close();
   session_.release(finished);
   remove_open_engine(*this);
 }

@@ -156,7 +156,7 @@ void Engine::settle() noexcept {
 }
 
 void Engine::set_attributes(Site& site, std::string_view json) noexcept {
-  if (is_open()) site.attributes_id = json.empty() ? 0 : sender_.ledger().intern(json);
+  if (is_open()) site.attributes_id = json.empty() ? 0 : sender_.journal().intern(json);
 }
 
 void Engine::announce(Site& site, std::string_view dtype,

@@ -18,18 +18,11 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 bool is_ours(const fs::path& file) {
-  static const std::vector<std::string> patterns{"attempt.json",
-                                                 "status.json",
-                                                 "gaps.json*",
-                                                 "lock",
-                                                 "params.yaml*",
-                                                 "writer.log",
-                                                 "available_tensor_names.txt*",
-                                                 "values-[0-9]*",
-                                                 "stats-[0-9]*",
-                                                 "histograms-[0-9]*",
-                                                 "tensors-[0-9]*",
-                                                 "window-[0-9]*"};
+  static const std::vector<std::string> patterns{
+      "attempt.json",  "status.json",  "gaps.json*",        "lock",
+      "ledger*",       "params.yaml*", "writer.log",        "available_tensor_names.txt*",
+      "values-[0-9]*", "stats-[0-9]*", "histograms-[0-9]*", "tensors-[0-9]*",
+      "window-[0-9]*"};
   return glob_match_any(patterns, file.filename().string());
 }
 
@@ -84,7 +77,7 @@ void erase_attempts(const fs::path& run, std::span<const AttemptId> attempts, in
   std::error_code not_empty;
   for (const AttemptId id : attempts) {
     if (id.rank == own_rank) continue;
-    fs::remove(rank_folder(run, id.rank) / "lock", not_empty);
+    fs::remove(rank_folder(run, id.rank) / "lock", "ledger*", not_empty);
     fs::remove(rank_folder(run, id.rank), not_empty);
   }
   if (own_rank == 0) fs::remove(run / "available_tensor_names.txt", not_empty);

@@ -71,7 +71,7 @@ Sender::Sender(Session& session, const Host& host, Warnings& warnings)
     : warnings_(warnings),
       mailbox_(wire::mailbox_of(session.memory().regions())),
       producer_(session.memory().regions()),
-      ledger_(session.memory()),
+      journal_(session.memory()),
       back_pressure_(session, producer_, host, warnings),
       fragment_size_(
           static_cast<std::uint32_t>(std::min(producer_.arena_size() / 8, largest_fragment) /
@@ -80,7 +80,7 @@ Sender::Sender(Session& session, const Host& host, Warnings& warnings)
 Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
   wire::Label& label = message.label;
   label.ns_since_epoch = now_ns_since_epoch();
-  label.name = ledger_.name_id(site);
+  label.name = journal_.name_id(site);
   label.dimensions = static_cast<std::uint8_t>(message.shape.size());
   label.seq = mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
   if (label.name == 0 || label.mode == 0) return drop(site, label, wire::Reason::no_memory);
@@ -101,7 +101,7 @@ Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
   ring::Reservation reservation = claim.reserve(as_ring_label(label));
   fill(reservation.payload(), message, 0);
   reservation.commit();
-  Ledger::note_success(site, label.kind);
+  Journal::note_success(site, label.kind);
   return Outcome::recorded;
 }
 
@@ -143,18 +143,18 @@ Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
     fill(reservation.payload(), message, place[0]);
     reservation.commit();
   }
-  Ledger::note_success(site, label.kind);
+  Journal::note_success(site, label.kind);
   return Outcome::recorded;
 }
 
 Outcome Sender::give_up(Site& site, wire::Label label, wire::Reason reason) noexcept {
-  label.name = ledger_.name_id(site);
+  label.name = journal_.name_id(site);
   mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
   return drop(site, label, reason);
 }
 
 Outcome Sender::drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept {
-  ledger_.drop(site, label, reason);
+  journal_.drop(site, label, reason);
   if (reason == wire::Reason::no_memory) {
     warnings_.once("no_memory", [] {
       return "Memory or /dev/shm is full, so some records are dropped and counted. Make room in "

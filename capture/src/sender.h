@@ -4,7 +4,7 @@
 #include <span>
 
 #include "back_pressure.h"
-#include "ledger.h"
+#include "journal.h"
 #include "session.h"
 #include "site.h"
 #include "tensortap/detail/ring_producer.h"
@@ -30,7 +30,7 @@ class Sender {
   /// Counts a record as attempted and dropped.
   Outcome give_up(Site& site, wire::Label label, wire::Reason reason) noexcept;
 
-  [[nodiscard]] Ledger& ledger() noexcept { return ledger_; }
+  [[nodiscard]] Journal& journal() noexcept { return journal_; }
   [[nodiscard]] BackPressure& back_pressure() noexcept { return back_pressure_; }
 
  private:
@@ -41,7 +41,7 @@ class Sender {
   Warnings& warnings_;
   wire::Mailbox& mailbox_;
   ring::Producer producer_;
-  Ledger ledger_;
+  Journal journal_;
   BackPressure back_pressure_;
   std::uint32_t fragment_size_;
 };

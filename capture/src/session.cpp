@@ -7,7 +7,7 @@
 #include <system_error>
 
 #include "tensortap/detail/clock.h"
-#include "tensortap/detail/ledger_reader.h"
+#include "tensortap/detail/journal_reader.h"
 #include "tensortap/detail/text.h"
 #include "tensortap/detail/wire.h"
 #include "tensortap/error.h"
@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr std::uint64_t default_ring_size = std::uint64_t{256} << 20U;
-/// For the ledger beside the ring.
+/// For the journal beside the ring.
 constexpr std::uint64_t spare_room = std::uint64_t{64} << 10U;
 /// Tells the params.yaml that tensortap wrote from one that the user keeps in the same folder.
 constexpr std::string_view settings_heading = "# The settings of this tensortap run.\n";
@@ -98,11 +98,18 @@ void Session::start(const fs::path& program, const std::string& ring_name,
     // The writer starts before the ring has any size, so that it can clean up after a trainer
     // that is killed while allocating.
     ring::Memory& memory = memory_.emplace(ring::Memory::create(ring_name));
-    writer_.emplace(WriterCommand{.program = program,
-                                  .arguments = {folder()},
-                                  .log = folder() / "writer.log",
-                                  .ring_fd = memory.fd()},
-                    [this](const std::string& failure) { publish_without_writer(failure); });
+    writer_.emplace(
+        WriterCommand{.program = program,
+                      .arguments = {folder()},
+                      .log = folder() / "writer.log",
+                      .ring_fd = memory.fd()},
+        WriterEvents{.had_finished =
+                         [this, &memory] {
+                           return ring_ready_ &&
+                                  wire::mailbox_of(memory.regions()).writer_done != 0;
+                         },
+                     .keeps_dying =
+                         [this](const std::string& failure) { publish_without_writer(failure); }});
     memory.initialise(ring_size);
   } catch (const std::system_error& error) {
     if (error.code() == std::errc::no_space_on_device) throw_ring_does_not_fit(ring_size);
@@ -138,13 +145,13 @@ void Session::publish_without_writer(const std::string& writer_failure) noexcept
     if (!ring_ready_) return;
     const Fd lock = lock_attempt(folder(), Role::writer);
     if (!lock) return;
-    LedgerReader ledger(memory());
+    JournalReader journal(memory());
     // Readers take what is stored from the segments.
-    RankStatus status = ledger.status(0);
+    RankStatus status = journal.status(0);
     status.problem =
         fmt::format("the writer {}: see {}", writer_failure, (folder() / "writer.log").string());
     write_status(folder(), status);
-    if (status.dropped > 0) write_gaps(folder(), ledger.gaps());
+    if (status.dropped > 0) write_gaps(folder(), journal.gaps());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the Recorder has warned
   }
 }

@@ -26,7 +26,7 @@ class Site {
 
   CallCounter calls;
 
-  // The Ledger's.
+  // The Journal's.
   std::atomic<std::uint32_t> name_id = 0;
   std::atomic<std::uint32_t> attributes_id = 0;
   /// By kind: the gap that the latest record joined, or null if that record was not dropped.

@@ -14,8 +14,8 @@ const Plan& idle_plan() {
 
 }  // namespace
 
-StepStack::StepStack(Planner& planner, Ledger& ledger) : planner_(planner), ledger_(ledger) {
-  outside_ = {.plan = &planner_.plan(""), .mode = ledger_.intern("train")};
+StepStack::StepStack(Planner& planner, Journal& journal) : planner_(planner), journal_(journal) {
+  outside_ = {.plan = &planner_.plan(""), .mode = journal_.intern("train")};
   publish();
 }
 
@@ -47,7 +47,7 @@ void StepStack::begin(std::int64_t number, std::string_view mode) {
     step.valid = true;
     plan_step(step);
     if (known->second == 0 && step.moment.plan->enabled) {
-      known->second = ledger_.intern(mode);
+      known->second = journal_.intern(mode);
       step.surveys = true;
     }
     step.moment.mode = known->second;
@@ -73,7 +73,7 @@ void StepStack::replan() {
   outside_.plan = &planner_.plan("");
   for (Step& step : steps_) {
     plan_step(step);
-    if (step.valid && step.moment.mode == 0) step.moment.mode = ledger_.intern(step.mode);
+    if (step.valid && step.moment.mode == 0) step.moment.mode = journal_.intern(step.mode);
   }
   publish();
 }

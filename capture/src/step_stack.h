@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ledger.h"
+#include "journal.h"
 #include "planner.h"
 
 namespace tensortap::detail {
@@ -18,7 +18,7 @@ struct Moment {
   const Plan* plan = nullptr;
   ListenerSet due = 0;
   std::int64_t step = 0;
-  std::uint32_t mode = 0;   ///< the Ledger's id
+  std::uint32_t mode = 0;   ///< the Journal's id
   std::uint64_t token = 0;  ///< 0 outside any step
 };
 
@@ -33,7 +33,7 @@ class StepStack {
     bool valid = true;     ///< false if its mode was refused, and then nothing is recorded
   };
 
-  StepStack(Planner& planner, Ledger& ledger);
+  StepStack(Planner& planner, Journal& journal);
 
   /// Pushes a step even if it throws.
   void begin(std::int64_t step, std::string_view mode);
@@ -70,7 +70,7 @@ class StepStack {
   void publish() noexcept;
 
   Planner& planner_;
-  Ledger& ledger_;
+  Journal& journal_;
 
   std::atomic<const Plan*> plan_ = nullptr;
   std::atomic<ListenerSet> due_ = 0;

@@ -98,7 +98,6 @@ pid_t spawn(const WriterCommand& command, std::vector<std::string> environment) 
 std::string await_exit(pid_t pid) {
   siginfo_t end{};
   while (::waitid(P_PID, static_cast<id_t>(pid), &end, WEXITED | WNOWAIT) != 0) {
-    // The trainer ignores SIGCHLD or reaped it. Starting another is safe even if it had finished.
     if (errno != EINTR) return "ended in an unknown way";
   }
   if (end.si_code != CLD_EXITED) return fmt::format("was killed by signal {}", end.si_status);
@@ -132,7 +131,7 @@ fs::path find_writer(const fs::path& guess) {
 
 struct WriterProcess::Watch {
   WriterCommand command;
-  std::function<void(const std::string&)> keeps_dying;
+  WriterEvents events;
   std::vector<std::string> environment = copy_environment();
 
   std::mutex mutex;
@@ -153,7 +152,7 @@ struct WriterProcess::Watch {
         const std::string failure = await_exit(pid);
         lock.lock();
         ::waitpid(std::exchange(pid, 0), nullptr, WNOHANG);
-        done = failure.empty();
+        done = failure.empty() || (!stopped && events.had_finished && events.had_finished());
         if (!done) last_failure = failure;
       } catch (const std::exception&) {
         if (!lock) lock.lock();
@@ -163,18 +162,17 @@ struct WriterProcess::Watch {
       if (done || stopped) return;
 
       if (Clock::now() - started > 2s) back_off = 0s;
-      if (back_off >= 20ms && keeps_dying) keeps_dying(last_failure);
+      if (back_off >= 20ms && events.keeps_dying) events.keeps_dying(last_failure);
       if (changed.wait_for(lock, back_off, [&] { return stopped; })) return;
       back_off = std::clamp<std::chrono::nanoseconds>(2 * back_off, 5ms, 500ms);
     }
   }
 };
 
-WriterProcess::WriterProcess(WriterCommand command,
-                             std::function<void(const std::string&)> keeps_dying)
+WriterProcess::WriterProcess(WriterCommand command, WriterEvents events)
     : watch_(std::make_shared<Watch>()) {
   watch_->command = std::move(command);
-  watch_->keeps_dying = std::move(keeps_dying);
+  watch_->events = std::move(events);
   const SignalsBlocked blocked;
   watch_->pid = spawn(watch_->command, watch_->environment);
   thread_ = std::thread([watch = watch_] { watch->run(); });

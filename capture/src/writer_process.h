@@ -20,12 +20,20 @@ struct WriterCommand {
   int ring_fd = -1;           ///< for it to inherit, if any
 };
 
-/// Keeps a writer running, in a session of its own, until one exits with status 0.
+/// Called on the watching thread, between two writers, until `stop_restarting`.
+struct WriterEvents {
+  /// Whether the last one had done its work. Its exit status is lost if the trainer ignores
+  /// SIGCHLD.
+  std::function<bool()> had_finished{};
+  /// With the way the last one ended.
+  std::function<void(const std::string&)> keeps_dying{};
+};
+
+/// Keeps a writer running, in a session of its own, until one has done its work.
 class WriterProcess {
  public:
-  /// Throws Error if the first cannot be started. `keeps_dying` runs on the watching thread,
-  /// between two writers, with the way the last one ended.
-  WriterProcess(WriterCommand command, std::function<void(const std::string&)> keeps_dying);
+  /// Throws Error if the first cannot be started.
+  WriterProcess(WriterCommand command, WriterEvents events);
   WriterProcess(const WriterProcess&) = delete;
   WriterProcess& operator=(const WriterProcess&) = delete;
   ~WriterProcess() { stop_restarting(); }

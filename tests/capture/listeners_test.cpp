@@ -20,7 +20,8 @@ TEST_F(Listening, PatternsSchedulesAndModesSelect) {
   });
   for (std::int64_t step = 0; step < 12; ++step) {
     const Scope scope = recorder.step(step, step == 5 ? "validate" : "train");
-    for (const char* name : {"act/a", "act/b", "grad/w", "other"}) recorder.record(name, three_four.view());
+    for (const char* name : {"act/a", "act/b", "grad/w", "other"})
+      recorder.record(name, three_four.view());
   }
   recorder.close();
   EXPECT_EQ(reader().names("*", {.kind = Kind::tensor}), Names{"act/a"});
@@ -32,8 +33,8 @@ TEST_F(Listening, PatternsSchedulesAndModesSelect) {
 }
 
 TEST_F(Listening, ListenersThatYieldTheSameRecordStoreItOnce) {
-  Recorder recorder = open({TensorListener("*"), TensorListener("x"), TensorListener("x", {.name = "copy"}),
-                            HistogramListener("x")});
+  Recorder recorder = open({TensorListener("*"), TensorListener("x"),
+                            TensorListener("x", {.name = "copy"}), HistogramListener("x")});
   {
     const Scope step = recorder.step(0);
     recorder.record("x", three_four.view());
@@ -115,7 +116,8 @@ TEST_F(Listening, TheFirstStepListsEveryNameAndReportsAPatternThatMissed) {
   Recorder recorder = open({StatsListener({"act/fc1", "act/cf2"})});
   for (std::int64_t step = 0; step < 2; ++step) {
     const Scope scope = recorder.step(step);
-    for (const char* name : {"act/fc2", "act/fc1", "line\nbreak"}) recorder.record(name, three_four.view());
+    for (const char* name : {"act/fc2", "act/fc1", "line\nbreak"})
+      recorder.record(name, three_four.view());
   }
   EXPECT_EQ(detail::read_file(run / "available_tensor_names.txt"),
             "act/fc1\t[2]\tfloat32\nact/fc2\t[2]\tfloat32\nline\\nbreak\t[2]\tfloat32\n");

@@ -52,7 +52,8 @@ TEST_F(SettingUp, BadCallsAreRefusedAndLeaveTheRunWhole) {
   EXPECT_EQ(recorder.log("x", {.data = &number, .dtype = DType{99}}, 0), Outcome::invalid_tensor);
   EXPECT_EQ(recorder.log("x", {.data = &number, .shape = vast}, 0), Outcome::invalid_tensor);
   EXPECT_EQ(recorder.log("x", {.data = &number, .shape = deep}, 0), Outcome::too_many_dimensions);
-  EXPECT_EQ(recorder.log(std::string(4096, 'n'), {.data = &number, .shape = std::span(deep).first(64)}, 0),
+  EXPECT_EQ(recorder.log(std::string(4096, 'n'),
+                         {.data = &number, .shape = std::span(deep).first(64)}, 0),
             Outcome::recorded);
   recorder.close();
   EXPECT_EQ(recorder.log("x", 1, 0), Outcome::closed);
@@ -90,7 +91,8 @@ TEST_F(SettingUp, ASecondRecorderIsRefusedUntilTheFirstCloses) {
   Recorder first = open();
   first.log("x", 1.0, 0);
   for (const char* if_exists : {"resume", "overwrite"}) {
-    EXPECT_TRUE(contains(refusal({{"run.if_exists", if_exists}}), "process " + std::to_string(::getpid())));
+    EXPECT_TRUE(
+        contains(refusal({{"run.if_exists", if_exists}}), "process " + std::to_string(::getpid())));
   }
   first.close();
   record_once(2);
@@ -108,13 +110,15 @@ TEST_F(SettingUp, OverwritingRemovesOnlyWhatWasOursAlsoUnderAReader) {
   EXPECT_EQ(early.load_all("x", 0).size(), 1U);
   EXPECT_EQ(values_of<double>(early.load("x", 0)), std::vector{2.0});
   EXPECT_EQ(detail::read_file(run / "checkpoint.pt"), "weights");
-  EXPECT_EQ(std::distance(fs::directory_iterator(run / "rank-0"), {}), 2) << "one attempt and the lock";
+  EXPECT_EQ(std::distance(fs::directory_iterator(run / "rank-0"), {}), 2)
+      << "one attempt and the lock";
 }
 
 TEST_F(SettingUp, OverwritingSparesARunThatAnotherRankIsRecording) {
   record_once(1);
   const Recorder other(run, {}, {{"ring.size", "64KiB"}}, {.rank = 1, .world_size = 2});
-  EXPECT_TRUE(contains(refusal({{"run.if_exists", "overwrite"}}), "rank 1 is still being recorded"));
+  EXPECT_TRUE(
+      contains(refusal({{"run.if_exists", "overwrite"}}), "rank 1 is still being recorded"));
   EXPECT_TRUE(reader().load("x", 0));
 }
 

@@ -16,7 +16,8 @@ using Transport = Recording;
 /// Keeps the run's writer stopped for as long as it lives.
 class StoppedWriter {
  public:
-  explicit StoppedWriter(const Reader& reader) : pid_(reader.status().ranks.at(0).writer_pid.value()) {
+  explicit StoppedWriter(const Reader& reader)
+      : pid_(reader.status().ranks.at(0).writer_pid.value()) {
     ::kill(pid_, SIGSTOP);
     siginfo_t stopped{};
     ::waitid(P_PID, static_cast<id_t>(pid_), &stopped, WSTOPPED | WNOWAIT);
@@ -34,7 +35,8 @@ TEST_F(Transport, EveryDtypeAndStrideComesBackBitForBit) {
   std::vector<std::byte> storage(std::size_t{16} * 70 * 90);
   for (std::byte& byte : storage) byte = static_cast<std::byte>(random());
   const std::array<std::int64_t, 2> shape{70, 90};
-  const std::vector<std::array<std::int64_t, 2>> layouts{{90, 1}, {1, 70}, {0, 1}, {0, 0}, {-90, 1}};
+  const std::vector<std::array<std::int64_t, 2>> layouts{
+      {90, 1}, {1, 70}, {0, 1}, {0, 0}, {-90, 1}};
 
   Recorder recorder = open();
   for (std::uint8_t number = 1; element_size(DType{number}) != 0; ++number) {
@@ -45,10 +47,12 @@ TEST_F(Transport, EveryDtypeAndStrideComesBackBitForBit) {
       const std::byte* first = storage.data() + (strides[0] < 0 ? size * 69 * 90 : 0);
       auto& bytes = expected.emplace_back();
       for (std::int64_t index = 0; index < shape[0] * shape[1]; ++index) {
-        const std::byte* at = first + (size * ((index / 90 * strides[0]) + (index % 90 * strides[1])));
+        const std::byte* at =
+            first + (size * ((index / 90 * strides[0]) + (index % 90 * strides[1])));
         bytes.insert(bytes.end(), at, at + size);
       }
-      ASSERT_EQ(recorder.log(to_string(dtype), {first, dtype, shape, strides}, 0), Outcome::recorded);
+      ASSERT_EQ(recorder.log(to_string(dtype), {first, dtype, shape, strides}, 0),
+                Outcome::recorded);
     }
     ASSERT_TRUE(recorder.flush());
     const auto records = reader().load_all(to_string(dtype), 0);
@@ -67,7 +71,8 @@ TEST_F(Transport, AReaderThatRacesManyProducersSeesEachTensorOnceAndWhole) {
   // Empty, small, and larger than the ring, so that the threads' fragments interleave.
   const auto tensor = [](std::int64_t thread, std::int64_t step) {
     constexpr std::array<std::size_t, 6> sizes{0, 1, 9, 700, 5000, 40000};
-    return counting_from((thread << 40) + (step << 20), sizes.at(static_cast<std::size_t>(thread + step) % 6));
+    return counting_from((thread << 40) + (step << 20),
+                         sizes.at(static_cast<std::size_t>(thread + step) % 6));
   };
   Recorder recorder = open();
   Follower follower = reader().follow();

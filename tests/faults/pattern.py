@@ -123,10 +123,11 @@ class Trainer:
         kill(writer)
 
     def finish(self):
-        """Lets it close its Recorder, and returns its warnings."""
+        """Lets it close its Recorder, and returns its warnings of faults."""
         _, errors = self.process.communicate("", timeout=120)
         assert self.process.returncode == 0, errors
-        return errors.splitlines()
+        # It records as fast as it can, so it may well be told that the disk is slower.
+        return [line for line in errors.splitlines() if "slower than capture" not in line]
 
     def check(self, attempt=0):
         """Each record that the trainer was told is recorded is there, once and unchanged."""

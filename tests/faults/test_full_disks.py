@@ -80,7 +80,10 @@ def disk_fills_and_empties(folder):
 
 def job_ends_on_a_full_disk(folder):
     run = folder / "run"
-    with pytest.warns(tt.CaptureWarning, match="recover"), tt.Recorder(run, config=SMALL) as recorder:
+    with (
+        pytest.warns(tt.CaptureWarning, match="recover"),
+        tt.Recorder(run, config=SMALL) as recorder,
+    ):
         ballast = fill(folder)
         step = log_until_dropped(recorder, run, 0)
     assert ended(run).losses["left_in_ring"] > 0

@@ -1,4 +1,4 @@
-// Scribbles the input over a real ring's cursors, descriptors, arena and ledger, and reads it as
+// Scribbles the input over a real ring's cursors, descriptors, arena and journal, and reads it as
 // the writer does.
 
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <cstring>
 #include <span>
 
-#include "tensortap/detail/ledger_reader.h"
+#include "tensortap/detail/journal_reader.h"
 #include "tensortap/detail/ring_consumer.h"
 #include "tools/writer/src/piece_decoder.h"
 
@@ -45,13 +45,14 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   scribble(regions.arena, 1024, input);
 
   ring::Consumer consumer(regions);
-  tensortap::detail::LedgerReader ledger(memory);
-  tensortap::writer::PieceDecoder decoder(ledger);
+  tensortap::detail::JournalReader journal(memory);
+  tensortap::writer::PieceDecoder decoder(journal);
   while (const auto entry = consumer.next_even_if_unfinished()) {
     if (entry->state != ring::State::committed) continue;
     // The sanitizers know nothing of the bounds inside a mapping.
     const auto payload = entry->payload;
-    if (payload.data() < regions.arena || payload.data() + payload.size() > regions.annex) std::abort();
+    if (payload.data() < regions.arena || payload.data() + payload.size() > regions.annex)
+      std::abort();
     const auto* piece = decoder.decode(*entry);
     if (piece != nullptr && (piece->bytes.size() > payload.size() ||
                              piece->offset + piece->bytes.size() > piece->total_size)) {
@@ -59,7 +60,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     }
   }
   consumer.release();
-  ledger.gaps();
-  ledger.status(0);
+  journal.gaps();
+  journal.status(0);
   return 0;
 }

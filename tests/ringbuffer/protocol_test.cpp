@@ -30,8 +30,9 @@ struct Protocol : ::testing::Test {
           ++refusals;
         }
       } else if (const auto entry = consumer.next()) {
-        EXPECT_EQ(std::pair(stamp_of(*entry).number, static_cast<std::uint32_t>(entry->payload.size())),
-                  expected.front());
+        EXPECT_EQ(
+            std::pair(stamp_of(*entry).number, static_cast<std::uint32_t>(entry->payload.size())),
+            expected.front());
         EXPECT_TRUE(is_intact(*entry));
         EXPECT_EQ(reinterpret_cast<std::uintptr_t>(entry->payload.data()) % 64, 0U);
         bytes += entry->payload.size();

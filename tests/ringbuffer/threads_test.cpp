@@ -26,7 +26,8 @@ TEST(Threads, EveryRecordOfEveryProducerArrivesOnceWholeAndInOrder) {
       std::mt19937 random(thread);
       for (std::uint64_t number = 0; number < records_each;) {
         const std::uint32_t progress = producer.progress();
-        Claim claim = producer.try_claim({.last_size = static_cast<std::uint32_t>(random() % 3000)});
+        Claim claim =
+            producer.try_claim({.last_size = static_cast<std::uint32_t>(random() % 3000)});
         if (!claim) {
           ++found_full;
           producer.wake_consumer();

@@ -34,9 +34,9 @@ class Drain {
         memory_(memory),
         mailbox_(wire::mailbox_of(memory.regions())),
         consumer_(memory.regions()),
-        ledger_(memory),
-        decoder_(ledger_),
-        publisher_(attempt, ledger_, consumer_),
+        journal_(memory),
+        decoder_(journal_),
+        publisher_(attempt, journal_, consumer_),
         batch_bytes_(std::min(largest_batch,
                               std::uint64_t{memory.regions().arena_units} * ring::unit / 8)) {}
 
@@ -188,7 +188,7 @@ class Drain {
   ring::Memory& memory_;
   wire::Mailbox& mailbox_;
   ring::Consumer consumer_;
-  LedgerReader ledger_;
+  JournalReader journal_;
   PieceDecoder decoder_;
   Publisher publisher_;
   std::uint64_t batch_bytes_;
@@ -216,6 +216,7 @@ Drained drain(const fs::path& attempt, ring::Memory& memory) {
   if (drained.problem.empty()) ring::Memory::remove(info.ring);
   std::error_code ignored;
   if (fs::is_empty(attempt / "writer.log", ignored)) fs::remove(attempt / "writer.log", ignored);
+  if (memory.regions().header != nullptr) wire::mailbox_of(memory.regions()).writer_done = 1;
   return drained;
 }
 

@@ -40,7 +40,7 @@ bool sizes_agree(const Piece& piece) noexcept {
 }  // namespace
 
 bool PieceDecoder::look_up(std::uint32_t id, Text& text) {
-  const auto found = ledger_.text(id);
+  const auto found = journal_.text(id);
   if (found) text = {.id = id, .text = *found};
   return found.has_value();
 }

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "tensortap/detail/attempt_writer.h"
-#include "tensortap/detail/ledger_reader.h"
+#include "tensortap/detail/journal_reader.h"
 #include "tensortap/detail/ring_consumer.h"
 
 namespace tensortap::writer {
@@ -14,7 +14,7 @@ namespace tensortap::writer {
 /// anything there, so every field is checked.
 class PieceDecoder {
  public:
-  explicit PieceDecoder(detail::LedgerReader& ledger) : ledger_(ledger) {}
+  explicit PieceDecoder(detail::JournalReader& journal) : journal_(journal) {}
 
   /// Null for an entry that makes no sense. Valid until the next call.
   const detail::Piece* decode(const detail::ring::Entry& entry);
@@ -22,7 +22,7 @@ class PieceDecoder {
  private:
   bool look_up(std::uint32_t id, detail::Text& text);
 
-  detail::LedgerReader& ledger_;
+  detail::JournalReader& journal_;
   std::array<std::int64_t, detail::max_dimensions> shape_{};
   detail::Piece piece_;
 };

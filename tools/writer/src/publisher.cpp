@@ -28,12 +28,12 @@ bool try_to(const Write& write) {
 
 }  // namespace
 
-Publisher::Publisher(std::filesystem::path attempt, LedgerReader& ledger,
+Publisher::Publisher(std::filesystem::path attempt, JournalReader& journal,
                      const ring::Consumer& consumer)
-    : attempt_(std::move(attempt)), ledger_(ledger), consumer_(consumer) {}
+    : attempt_(std::move(attempt)), journal_(journal), consumer_(consumer) {}
 
 RankStatus Publisher::status_of(const Progress& progress) {
-  RankStatus status = ledger_.status(progress.stored);
+  RankStatus status = journal_.status(progress.stored);
   status.step = progress.step;
   status.problem = progress.problem;
   status.ring_fill = consumer_.fill();
@@ -47,7 +47,7 @@ void Publisher::publish(const Progress& progress) {
   status.state = RunState::running;
   status.cause.clear();
   if (status.dropped != dropped_in_gaps_file_ &&
-      try_to([&] { write_gaps(attempt_, ledger_.gaps()); })) {
+      try_to([&] { write_gaps(attempt_, journal_.gaps()); })) {
     dropped_in_gaps_file_ = status.dropped;
   }
   try_to([&] { write_status(attempt_, status); });
@@ -62,9 +62,9 @@ void Publisher::publish_now_and_then(const Progress& progress) {
 
 void Publisher::note_unfinished(const ring::Entry& entry) {
   const auto label = std::bit_cast<wire::Label>(entry.label);
-  unfinished_[label.seq] = {.name = std::string(ledger_.text(label.name).value_or("")),
+  unfinished_[label.seq] = {.name = std::string(journal_.text(label.name).value_or("")),
                             .kind = label.kind,
-                            .mode = std::string(ledger_.text(label.mode).value_or("")),
+                            .mode = std::string(journal_.text(label.mode).value_or("")),
                             .first_step = label.step,
                             .last_step = label.step,
                             .count = 1,
@@ -77,7 +77,7 @@ bool Publisher::publish_end(const Progress& progress) {
     status.state = RunState::crashed;
     status.cause = "the trainer died without closing its Recorder";
   }
-  std::vector<Gap> gaps = ledger_.gaps();
+  std::vector<Gap> gaps = journal_.gaps();
   if (progress.problem.empty() && status.pending > 0) {
     status.losses[half_written] = status.abandoned = std::exchange(status.pending, 0);
     std::uint64_t unplaced = status.abandoned;

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "tensortap/detail/clock.h"
-#include "tensortap/detail/ledger_reader.h"
+#include "tensortap/detail/journal_reader.h"
 #include "tensortap/detail/ring_consumer.h"
 
 namespace tensortap::writer {
@@ -22,7 +22,7 @@ struct Progress {
 /// Keeps an attempt's status.json and gaps.json current. A write that fails is tried again later.
 class Publisher {
  public:
-  Publisher(std::filesystem::path attempt, detail::LedgerReader& ledger,
+  Publisher(std::filesystem::path attempt, detail::JournalReader& journal,
             const detail::ring::Consumer& consumer);
 
   void publish(const Progress& progress);
@@ -39,7 +39,7 @@ class Publisher {
   RankStatus status_of(const Progress& progress);
 
   std::filesystem::path attempt_;
-  detail::LedgerReader& ledger_;
+  detail::JournalReader& journal_;
   const detail::ring::Consumer& consumer_;
   detail::Clock::time_point next_due_;
   std::uint64_t dropped_in_gaps_file_ = 0;

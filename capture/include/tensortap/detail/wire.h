@@ -57,7 +57,7 @@ enum class Reason : std::uint8_t {
 inline constexpr auto reason_names = std::to_array<std::string_view>(
     {"ring_full", "writer_stalled", "cannot_store", "too_large", "unsupported", "no_memory"});
 
-// The annex is the ledger: texts and gaps, in entries of whole 8-byte words. They bypass the ring
+// The annex is the journal: texts and gaps, in entries of whole 8-byte words. They bypass the ring
 // because they must never be dropped, and a restarted writer needs them all.
 
 enum class EntryType : std::uint32_t { text = 1, gap = 2 };
@@ -110,6 +110,7 @@ struct Mailbox {
   alignas(128) std::atomic<std::uint64_t> flush_answered;
   std::atomic<std::int32_t> writer_pid;
   std::atomic<std::uint8_t> writer_ready;  ///< one has published its status
+  std::atomic<std::uint8_t> writer_done;
   std::atomic<std::uint8_t> cannot_store;
   Sentence problem;
 };

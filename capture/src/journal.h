@@ -15,9 +15,9 @@ namespace tensortap::detail {
 
 /// Keeps texts and losses in the ring's annex, where they outlive both processes. Any thread may
 /// call it. It takes a lock, so it is for first uses and drops only.
-class Ledger {
+class Journal {
  public:
-  explicit Ledger(ring::Memory& memory) noexcept : memory_(memory) {}
+  explicit Journal(ring::Memory& memory) noexcept : memory_(memory) {}
 
   /// The id of a mode or of attributes, or 0 if shared memory is full.
   std::uint32_t intern(std::string_view text) noexcept;

@@ -1,4 +1,4 @@
-#include "tensortap/detail/ledger_reader.h"
+#include "tensortap/detail/journal_reader.h"
 
 #include <algorithm>
 #include <cstring>
@@ -14,7 +14,7 @@ std::string reason_name(std::size_t reason) {
 
 }  // namespace
 
-void LedgerReader::catch_up() {
+void JournalReader::catch_up() {
   const ring::Regions& ring = memory_.regions();
   std::size_t size = ring.header->annex_size.load(std::memory_order_acquire);
   if (size <= read_) return;
@@ -33,7 +33,7 @@ void LedgerReader::catch_up() {
   }
 }
 
-std::vector<Gap> LedgerReader::gaps() {
+std::vector<Gap> JournalReader::gaps() {
   catch_up();
   std::vector<Gap> gaps;
   const auto known_text = [&](std::uint32_t id) {
@@ -59,7 +59,7 @@ std::vector<Gap> LedgerReader::gaps() {
   return gaps;
 }
 
-RankStatus LedgerReader::status(std::uint64_t stored) {
+RankStatus JournalReader::status(std::uint64_t stored) {
   catch_up();
   const wire::Mailbox& mailbox = wire::mailbox_of(memory_.regions());
   std::array<std::uint64_t, wire::reason_names.size() + 1> dropped{};

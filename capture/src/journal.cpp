@@ -1,4 +1,4 @@
-#include "ledger.h"
+#include "journal.h"
 
 #include <algorithm>
 #include <cstring>
@@ -12,7 +12,7 @@ constexpr std::size_t most_gaps = 32768;
 
 }  // namespace
 
-std::byte* Ledger::append(wire::EntryType type, std::span<const std::byte> body) noexcept {
+std::byte* Journal::append(wire::EntryType type, std::span<const std::byte> body) noexcept {
   const std::size_t end = size_ + wire::entry_size(body.size());
   if (closed_) return nullptr;
   if (end > allocated_) {
@@ -29,12 +29,12 @@ std::byte* Ledger::append(wire::EntryType type, std::span<const std::byte> body)
   return entry + sizeof(head);
 }
 
-std::uint32_t Ledger::add_text(std::string_view text) noexcept {
+std::uint32_t Journal::add_text(std::string_view text) noexcept {
   return append(wire::EntryType::text, std::as_bytes(std::span(text))) != nullptr ? ++text_count_
                                                                                   : 0;
 }
 
-std::uint32_t Ledger::intern(std::string_view text) noexcept {
+std::uint32_t Journal::intern(std::string_view text) noexcept {
   const std::scoped_lock lock(mutex_);
   try {
     std::uint32_t& id = interned_[std::string(text)];
@@ -45,13 +45,13 @@ std::uint32_t Ledger::intern(std::string_view text) noexcept {
   }
 }
 
-std::uint32_t Ledger::define_name(Site& site) noexcept {
+std::uint32_t Journal::define_name(Site& site) noexcept {
   const std::scoped_lock lock(mutex_);
   if (site.name_id == 0) site.name_id = add_text(site.name);
   return site.name_id;
 }
 
-wire::GapEntry* Ledger::gap_for(Site& site, const wire::Label& label, wire::Reason reason) {
+wire::GapEntry* Journal::gap_for(Site& site, const wire::Label& label, wire::Reason reason) {
   const auto latest = std::ranges::find_if(site.latest_gaps, [&](const wire::GapEntry* gap) {
     return gap->kind == label.kind && gap->mode == label.mode && gap->reason == reason;
   });
@@ -78,7 +78,7 @@ wire::GapEntry* Ledger::gap_for(Site& site, const wire::Label& label, wire::Reas
   return added;
 }
 
-void Ledger::drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept {
+void Journal::drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept {
   const std::scoped_lock lock(mutex_);
   wire::GapEntry* gap = nullptr;
   try {
@@ -96,7 +96,7 @@ void Ledger::drop(Site& site, const wire::Label& label, wire::Reason reason) noe
   site.open_gap[static_cast<std::size_t>(label.kind)].store(gap, std::memory_order_relaxed);
 }
 
-void Ledger::close() noexcept {
+void Journal::close() noexcept {
   const std::scoped_lock lock(mutex_);
   closed_ = true;
 }

@@ -14,9 +14,9 @@
 namespace tensortap::detail {
 
 /// Reads the texts and losses that a Recorder keeps beside its ring, trusting none of it.
-class LedgerReader {
+class JournalReader {
  public:
-  explicit LedgerReader(const ring::Memory& memory) : memory_(memory) {}
+  explicit JournalReader(const ring::Memory& memory) : memory_(memory) {}
 
   /// Nothing for an id that was never defined. Valid while the ring is mapped.
   std::optional<std::string_view> text(std::uint32_t id) {
