@@ -178,6 +178,10 @@ def test_status_says_what_is_missing_why_and_what_to_do(tmp_path):
     assert report("status", tmp_path, status=1)["gaps"] == gaps
     assert "too_large" in tensortap("show", tmp_path, NASTY_NAME, 7, status=2).stderr
 
+    next(tmp_path.rglob("gaps.json")).write_text("[")
+    without_gaps = report("status", tmp_path, status=1)
+    assert (without_gaps["dropped"], without_gaps["gaps"]) == (1, None)
+
 
 def test_damage_is_a_finding_and_the_rest_is_read(run, tmp_path):
     assert report("verify", run)["records"] == 12

@@ -169,6 +169,15 @@ def test_a_damaged_record_is_skipped_and_counted(run, tmp_path, capsys):
     assert np.array_equal(np.load(tmp_path / "x.npz")["x"], VALUES[[0, 2, 3, 4]])
 
 
+def test_a_missing_segment_is_not_passed_over(run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    (segment,) = copy.rglob("tensors-*.h5")
+    segment.unlink()
+    assert export(copy, tmp_path / "out") == 1
+    assert segment.name in capsys.readouterr().err
+    assert len(np.load(tmp_path / "out/train.rank0.000000.npz")["loss"]) == 5
+
+
 def test_a_resumed_run_exports_one_history(tmp_path):
     for attempt, steps in enumerate([range(4), range(1, 3)]):
         with open_recorder(tmp_path / "run") as recorder:

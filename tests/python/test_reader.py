@@ -47,6 +47,7 @@ def run(tmp_path_factory):
         for step in range(4):
             with recorder.step(step):
                 recorder.log("loss", 1 / (step + 1))
+                tt.tap("sparse", sparse_tensor())
                 tt.tap("x", torch.from_numpy(VALUES * (step + 1)))
         with recorder.step(3, mode="validate"):
             recorder.log("loss", 9.0)
@@ -55,7 +56,6 @@ def run(tmp_path_factory):
                 tensor = torch.from_numpy(random_bits(dtype)).view(getattr(torch, dtype))
                 recorder.log(f"dtype/{dtype}", tensor)
             recorder.log("empty", np.zeros((0, 3), np.float64))
-            tt.tap("sparse", sparse_tensor())
             recorder.log("twice", 1)
             recorder.log("twice", 2)
             recorder.log(NASTY_NAME, VALUES)

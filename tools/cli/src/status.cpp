@@ -142,12 +142,19 @@ void print_gaps(std::vector<Gap> gaps) {
 Exit status(const Options& options) {
   const Reader reader(options.run);
   const Status status = reader.status();
-  const auto gaps = reader.gaps();
   const auto problems = troubles(status, options.run);
+  std::vector<Gap> gaps;
+  bool gaps_known = true;
+  try {
+    gaps = reader.gaps();
+  } catch (const DamageError& error) {  // the counts are still worth showing
+    note(fmt::format("cannot say which records are missing: {}", error.what()));
+    gaps_known = false;
+  }
   if (options.json) {
     auto members = json_members(status.state, status);
     members.emplace_back("ranks", to_json(status.ranks));
-    members.emplace_back("gaps", to_json(gaps));
+    members.emplace_back("gaps", gaps_known ? to_json(gaps) : Json());
     print_line(Json::object(members).text());
   } else {
     print_line(fmt::format("{}: {}", options.run, to_string(status.state)));
@@ -162,7 +169,7 @@ Exit status(const Options& options) {
     print_gaps(gaps);
   }
   const bool lost = status.dropped + status.abandoned > 0;
-  return lost || !problems.empty() ? Exit::finding : Exit::done;
+  return lost || !problems.empty() || !gaps_known ? Exit::finding : Exit::done;
 }
 
 }  // namespace tensortap::cli

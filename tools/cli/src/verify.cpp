@@ -37,8 +37,8 @@ void print_text(const detail::Verification& result) {
   if (result.damage.empty()) {
     print_line(checked + ": no damage.");
   } else {
-    print_line(fmt::format("{}: damage in {}. The rest is readable. A copy of a file mends it.",
-                           checked, counted(result.damage.size(), "place")));
+    print_line(fmt::format("{}: damage in {}. The rest is readable.", checked,
+                           counted(result.damage.size(), "place")));
   }
 }
 

@@ -9,6 +9,7 @@ from tensortap._reading import Reader, Record
 from tensortap._reading.reader import records_at
 
 _KINDS = ("tensor", "stats", "histogram")
+_NO_NAME = "__metadata__"  # reserved, so no record has it
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,13 @@ class Selection:
         """How many steps all the curves have together, for the progress bar."""
         self.read = 0
         self.skipped = 0
+        ranks = reader.ranks() if rank is None else [rank]
+        for each_rank in ranks:
+            self._report_lost_segments(each_rank, start, stop)
         parts = (
             self._survey(each_mode, each_rank, patterns, [kind] if kind else _KINDS, start, stop)
             for each_mode in (reader.modes() if mode is None else [mode])
-            for each_rank in (reader.ranks() if rank is None else [rank])
+            for each_rank in ranks
         )
         self.parts = [part for part in parts if part.steps]
 
@@ -76,6 +80,16 @@ class Selection:
                 if record.attempt == latest:
                     self.read += 1
                     yield record
+
+    def _report_lost_segments(self, rank: int, start: int | None, stop: int | None) -> None:
+        """Lists leave out what a lost segment held, whereas the curve of any name raises."""
+        try:
+            self._reader.series(
+                _NO_NAME, "count", start, stop, mode="train", rank=rank, attempt=self._attempt
+            )
+        except DamageError as error:
+            note(f"warning: the export may be incomplete: {error}")
+            self.skipped += 1
 
     def _survey(
         self,
