@@ -77,7 +77,7 @@ void erase_attempts(const fs::path& run, std::span<const AttemptId> attempts, in
   std::error_code not_empty;
   for (const AttemptId id : attempts) {
     if (id.rank == own_rank) continue;
-    fs::remove(rank_folder(run, id.rank) / "lock", "ledger*", not_empty);
+    fs::remove(rank_folder(run, id.rank) / "lock", not_empty);
     fs::remove(rank_folder(run, id.rank), not_empty);
   }
   if (own_rank == 0) fs::remove(run / "available_tensor_names.txt", not_empty);
