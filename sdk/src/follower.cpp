@@ -15,7 +15,7 @@ namespace {
 using detail::AttemptId;
 using detail::Clock;
 
-constexpr std::chrono::milliseconds poll_interval{3};
+constexpr std::chrono::milliseconds poll_interval{5};
 constexpr std::chrono::milliseconds survey_interval{50};
 constexpr std::chrono::milliseconds longest_pause{500};
 
@@ -127,11 +127,15 @@ std::optional<Record> Follower::next(std::optional<std::chrono::nanoseconds> tim
     while (!state.news.items.empty()) {
       if (auto record = state.take()) return record;
     }
-    const bool surveyed = state.run_ended || Clock::now() >= state.next_survey;
+    const bool surveyed = Clock::now() >= state.next_survey;
     if (surveyed) state.survey();
     const auto before = work_done();
     if (state.poll()) continue;
-    if (surveyed && state.run_ended) break;
+    if (state.run_ended) {
+      if (surveyed) break;
+      state.next_survey = {};  // Another attempt may have begun since.
+      continue;
+    }
 
     Clock::duration pause = pause_after(work_done() - before, poll_interval);
     if (timeout) {

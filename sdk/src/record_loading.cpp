@@ -1,10 +1,10 @@
 #include "record_loading.h"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 
 #include <new>
 
+#include "huge_pages.h"
 #include "tensortap/detail/stat_field.h"
 #include "tensortap/detail/text.h"
 
@@ -12,13 +12,10 @@ namespace tensortap::detail {
 namespace {
 
 Payload allocate(std::size_t size) {
-  constexpr std::size_t huge_page = std::size_t{2} << 20U;
-  const bool large = size >= 2 * huge_page;
-  const std::align_val_t alignment{large ? huge_page : 64};
+  const std::align_val_t alignment{size >= 2 * huge_page_size ? huge_page_size : 64};
   std::shared_ptr<void> owner(::operator new(size, alignment),
                               [alignment](void* bytes) { ::operator delete(bytes, alignment); });
-  // Faulting in small pages takes longer than the read itself.
-  if (large) ::madvise(owner.get(), size, MADV_HUGEPAGE);
+  prefer_huge_pages(owner.get(), size);
   return {{static_cast<std::byte*>(owner.get()), size}, std::move(owner)};
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "attempt_view.h"
+#include "huge_pages.h"
 
 namespace tensortap::detail {
 
@@ -17,6 +18,12 @@ struct StepValues {
   std::vector<std::int64_t> steps;
   std::vector<Value> values;
 
+  void reserve(std::size_t count) {
+    steps.reserve(count);
+    values.reserve(count);
+    prefer_huge_pages(steps.data(), count * sizeof(std::int64_t));
+    prefer_huge_pages(values.data(), count * sizeof(Value));
+  }
   void add(std::int64_t step, const Value& value) {
     steps.push_back(step);
     values.push_back(value);
@@ -32,8 +39,7 @@ StepValues<Value> unite(StepValues<Value> a, StepValues<Value> b, Combine combin
   if (a.steps.empty()) return b;
   if (b.steps.empty()) return a;
   StepValues<Value> both;
-  both.steps.reserve(a.steps.size() + b.steps.size());
-  both.values.reserve(both.steps.capacity());
+  both.reserve(a.steps.size() + b.steps.size());
   std::size_t j = 0;
   for (std::size_t i = 0; i < a.steps.size(); ++i) {
     for (; j < b.steps.size() && b.steps[j] < a.steps[i]; ++j) both.add(b.steps[j], b.values[j]);
@@ -78,8 +84,7 @@ StepValues<Value> reduce_by_step(const PointSource& source, Reduce reduce) {
   };
   const auto take = [&](std::span<const Point> points) {
     if (result.steps.capacity() == 0) {
-      result.steps.reserve(source.likely_steps());
-      result.values.reserve(result.steps.capacity());
+      result.reserve(source.likely_steps());
     }
     for (std::size_t i = 0; ordered && i < points.size(); ++i) {
       const Point& point = points[i];

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <memory>
+
+namespace tensortap::detail {
+
+inline constexpr std::size_t huge_page_size = std::size_t{2} << 20U;
+
+/// For fresh memory that is about to be filled: faulting it in by small pages takes longer than
+/// reading the file does.
+inline void prefer_huge_pages(void* memory, std::size_t size) noexcept {
+  if (std::align(huge_page_size, huge_page_size, memory, size) == nullptr) return;
+  ::madvise(memory, size - (size % huge_page_size), MADV_HUGEPAGE);
+}
+
+}  // namespace tensortap::detail
