@@ -37,6 +37,16 @@ Selection at_step(Selection selection, std::int64_t step) {
   return selection;
 }
 
+/// Whether `steps` has every step of `range`, taking an open end for their own.
+bool covers(std::span<const std::int64_t> steps, StepRange range) {
+  const auto first = std::ranges::lower_bound(steps, range.first);
+  if (first == steps.end() || *first != range.first) return false;
+  if (range.last == StepRange{}.last) range.last = steps.back();
+  const auto count = std::ranges::upper_bound(steps, range.last) - first;
+  return static_cast<std::uint64_t>(count - 1) ==
+         static_cast<std::uint64_t>(range.last) - static_cast<std::uint64_t>(range.first);
+}
+
 /// The steps that have a record in `series`, and whether one of them is a single number.
 StepValues<std::uint8_t> steps_in(AttemptView& view, Series series, const Selection& selection,
                                   Findings& findings) {
@@ -122,7 +132,7 @@ StepValues<Value> stats_in(AttemptView& view, const Selection& selection, unsign
     return project(total.value_or(Stats{}));
   });
   findings.check([&](const Fault& fault) {
-    return fault.steps.first == fault.steps.last && result.has(fault.steps.first);
+    return covers(result.steps, fault.steps.within(selection.steps));
   });
 
   std::ranges::sort(to_compute);

@@ -96,7 +96,8 @@ void mend_checksums(const detail::LedgerEntry& segment, std::string& bytes) {
   for (std::uint64_t i = 0; i < segment.commit.used.texts; ++i) {
     constexpr std::size_t size = sizeof(detail::TextRow);
     mend<detail::TextRow>(bytes, at.texts + (i * size), size, [&](detail::TextRow& text) {
-      text.checksum = static_cast<std::uint32_t>(hash(at.text_bytes, text.offset, text.size, text.id));
+      text.checksum =
+          static_cast<std::uint32_t>(hash(at.text_bytes, text.offset, text.size, text.id));
     });
   }
   const std::size_t size = row_size(segment.locator.series);
@@ -143,7 +144,8 @@ void try_input(std::span<const std::uint8_t> input) {
   if (input.empty()) return;
   const unsigned options = input[0];
   std::vector<File> files = originals;
-  for (input = input.subspan(1); input.size() >= sizeof(Edit); input = input.subspan(sizeof(Edit))) {
+  for (input = input.subspan(1); input.size() >= sizeof(Edit);
+       input = input.subspan(sizeof(Edit))) {
     Edit edit{};
     std::memcpy(&edit, input.data(), sizeof edit);
     File& file = files[edit.file % files.size()];

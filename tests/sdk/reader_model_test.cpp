@@ -39,7 +39,8 @@ void store_random(StoredAttempt& attempt, int number, std::int64_t step, std::mt
   attempt.append(piece);
   auto& records = model[{name, options.mode}][step];
   std::erase_if(records, [&](const Stored& old) {
-    return options.replaces && old.attempt == number && old.kind == kind && old.call == options.call;
+    return options.replaces && old.attempt == number && old.kind == kind &&
+           old.call == options.call;
   });
   records.push_back({number, piece.seq, kind, options.call, values});
 }
@@ -99,7 +100,8 @@ Curve expected_curve(const History& history, std::string_view stat, const Query&
     const auto stats = merged_stats(records, attempt);
     if (stat.empty() ? latest == nullptr || latest->values.size() != 1 : !stats) continue;
     curve.steps.push_back(step);
-    curve.values.push_back(stat.empty() ? latest->values[0] : detail::stat_field(stat).read(*stats));
+    curve.values.push_back(stat.empty() ? latest->values[0]
+                                        : detail::stat_field(stat).read(*stats));
   }
   return curve;
 }

@@ -67,8 +67,8 @@ TEST_F(ReaderTest, OneReaderSeesEachCommitAndNothingBeforeIt) {
 }
 
 TEST_F(ReaderTest, NamesAreOnlyText) {
-  Names names{"../../up", "a b/ü\x1b[31m\n", std::string("nul\0x", 5), "*", "train", "[2]",
-              std::string(4096, 'n')};
+  Names names{"../../up", "a b/ü\x1b[31m\n",     std::string("nul\0x", 5), "*", "train",
+              "[2]",      std::string(4096, 'n')};
   for (const auto& name : names) attempt.tensor(name, 0, {static_cast<float>(name.size()), 1});
   attempt.finish();
   std::ranges::sort(names);
@@ -232,7 +232,8 @@ TEST_F(ReaderTest, ItOpensAMovedCopyAndAnEventFile) {
   attempt.tensor("x", 0, {1});
   attempt.finish();
   const TempFolder elsewhere;
-  std::filesystem::copy(folder.path(), elsewhere / "copy", std::filesystem::copy_options::recursive);
+  std::filesystem::copy(folder.path(), elsewhere / "copy",
+                        std::filesystem::copy_options::recursive);
   std::ofstream(elsewhere / "copy/events.out.tfevents.1.host") << "x";
   EXPECT_EQ(floats(Reader(elsewhere / "copy/events.out.tfevents.1.host").load("x", 0)), Floats{1});
   EXPECT_THROW(Reader{elsewhere.path()}, NoRunError);

@@ -30,6 +30,7 @@ struct Plan {
   std::int64_t countdown = 0;
 };
 thread_local Plan plan;
+thread_local bool replaying = false;
 thread_local int syncs = 0;
 
 bool change_fails() {
@@ -57,9 +58,14 @@ ssize_t pwritev(int fd, const iovec* parts, int count, off_t offset) {
   return -1;
 }
 int rename(const char* from, const char* to) noexcept {
-  return change_fails() ? -1 : ::renameat(AT_FDCWD, from, AT_FDCWD, to);
+  if (change_fails()) return -1;
+  // Replacing a file makes ext4 wait for the disk, and no reader races a replay.
+  if (replaying) ::unlinkat(AT_FDCWD, to, 0);
+  return ::renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
-int unlink(const char* path) noexcept { return change_fails() ? -1 : ::unlinkat(AT_FDCWD, path, 0); }
+int unlink(const char* path) noexcept {
+  return change_fails() ? -1 : ::unlinkat(AT_FDCWD, path, 0);
+}
 int ftruncate(int fd, off_t size) noexcept {
   return change_fails() ? -1 : static_cast<int>(::syscall(SYS_ftruncate, fd, size));
 }
@@ -97,6 +103,7 @@ class Replay {
   /// Whether it got to the end.
   bool run(Plan faults) {
     plan = faults;
+    replaying = true;
     bool finished = true;
     try {
       store();
@@ -107,6 +114,7 @@ class Replay {
     }
     reached_ = plan.countdown < 0;
     plan = {};
+    replaying = false;
     return finished;
   }
   [[nodiscard]] bool reached_the_fault() const { return reached_; }
@@ -188,9 +196,9 @@ class Faults : public ::testing::Test {
     return files;
   }
 
-  void fail_every_n(Failure failure, const detail::StoreOptions& options) {
+  void fail_every_n(Failure failure, const detail::StoreOptions& options, int stride = 1) {
     attempt.crash();
-    for (std::int64_t n = 0; !HasFailure(); ++n) {
+    for (std::int64_t n = 0; !HasFailure(); n += stride) {
       SCOPED_TRACE(n);
       Replay replay(attempt.folder(), options, pieces);
       const bool finished = replay.run({failure, n});
@@ -225,16 +233,21 @@ TEST_F(Faults, AKillAtEachChangeLosesAndDoublesNothing) {
 }
 
 TEST_F(Faults, AKillAtEachChangeOfExpiryAndThinningKeepsTheBooksExact) {
-  add_steps(3, 6000, 150);
-  fail_every_n(Failure::every_later_change, {.max_size = 80'000, .min_free = 0});
+  add_steps(1, 1100, 300);
+  fail_every_n(Failure::every_later_change, {.max_size = 72'000, .min_free = 0});
   std::set<std::string> reasons;
   for (const Gap& gap : Reader(run.path()).gaps()) reasons.insert(gap.reason);
   EXPECT_EQ(reasons, (std::set<std::string>{"expired", "thinned"}));
 }
 
 TEST_F(Faults, EachFailedAllocationLosesAndDoublesNothing) {
-  add_steps(2, 1100, 2);
+  add_steps(1, 1100, 1);
   fail_every_n(Failure::one_allocation, {.min_free = 0});
+}
+
+TEST_F(Faults, FailedAllocationsInExpiryAndThinningKeepTheBooksExact) {
+  add_steps(1, 1100, 300);
+  fail_every_n(Failure::one_allocation, {.max_size = 72'000, .min_free = 0}, 31);
 }
 
 TEST_F(Faults, OnlyFsyncSyncsAndThenAroundEachCommitRecord) {

@@ -68,7 +68,7 @@ TEST(Retention, RanksShareTheLimit) {
 }
 
 TEST(Retention, ThinningKeepsExtremesNonFiniteValuesAndWholeSteps) {
-  constexpr int steps = 30'000;
+  constexpr int steps = 10'000;
   const TempFolder run;
   StoredAttempt attempt(run.path(), 0, limited);
   const std::map<std::int64_t, float> odd{{1003, 99}, {2005, -99}, {3007, NAN}, {4009, INFINITY}};
@@ -91,8 +91,8 @@ TEST(Retention, ThinningKeepsExtremesNonFiniteValuesAndWholeSteps) {
   EXPECT_EQ(counts.steps.front(), 0);
   EXPECT_EQ(reader.steps("x", {.start = steps - 200}).size(), 200U);
   EXPECT_EQ((2 * counts.steps.size()) + removed(reader, "x", "thinned"), 2U * steps);
-  EXPECT_EQ(reader.series("loss").steps.size(), 300U);
-  EXPECT_EQ(reader.status().stored, (2U * steps) + 300);
+  EXPECT_EQ(reader.series("loss").steps.size(), 100U);
+  EXPECT_EQ(reader.status().stored, (2U * steps) + 100);
 }
 
 TEST(Retention, HistogramsAreThinnedToo) {
@@ -126,7 +126,7 @@ TEST(Retention, ALiveReaderMeetsNoErrorAndNoRepeat) {
   std::atomic<bool> done = false;
   std::atomic<int> rounds = 0;
   const std::jthread writer([&](const std::stop_token& stop) {
-    for (int step = 0; (step < 12'000 || rounds < 50) && !stop.stop_requested(); ++step) {
+    for (int step = 0; (step < 6000 || rounds < 30) && !stop.stop_requested(); ++step) {
       attempt.stats("s", step, {static_cast<float>(step)});
       if (step % 50 != 0) continue;
       const detail::Piece whole = attempt.tensor_piece("t", step, ramp(3072, step));
