@@ -1,11 +1,13 @@
 #include "tensortap/detail/run_folder.h"
 
+#include <dirent.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <memory>
 #include <nlohmann/json.hpp>
 
 #include "tensortap/detail/file.h"
@@ -21,20 +23,26 @@ constexpr std::string_view marker_name = "tensortap.json";
 /// The numbers n of the entries of `folder` that are named exactly `<prefix><n>`.
 std::vector<int> list_numbered(const fs::path& folder, std::string_view prefix) {
   std::vector<int> numbers;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  // Not directory_iterator, which ends the process when it cannot allocate.
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), &::closedir);
+  if (!stream) {
+    if (errno != ENOENT && errno != ENOTDIR) throw_file_error("list", folder);
+    return numbers;
+  }
+  const auto next_entry = [&] {
+    errno = 0;
+    const dirent* entry = ::readdir(stream.get());
+    if (entry == nullptr && errno != 0 && errno != ENOENT) throw_file_error("list", folder);
+    return entry;
+  };
+  while (const dirent* entry = next_entry()) {
+    const std::string name = entry->d_name;
     if (!name.starts_with(prefix)) continue;
     int number = -1;
     std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
     if (number >= 0 && name.substr(prefix.size()) == std::to_string(number)) {
       numbers.push_back(number);
     }
-  }
-  if (error && error != std::errc::no_such_file_or_directory &&
-      error != std::errc::not_a_directory) {
-    throw Error(fmt::format("cannot list {}: {}", folder.string(), error.message()));
   }
   std::ranges::sort(numbers);
   return numbers;
