@@ -97,7 +97,6 @@ std::vector<fs::path> list_folder(const fs::path& folder) {
     if (errno != ENOENT && errno != ESTALE) throw_file_error("list", folder);
     return files;
   }
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
   while (const dirent* entry = ::readdir(stream.get())) {
     if (entry->d_name[0] != '.') files.push_back(folder / entry->d_name);
   }

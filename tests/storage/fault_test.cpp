@@ -233,7 +233,7 @@ TEST_F(Faults, AKillAtEachChangeLosesAndDoublesNothing) {
 }
 
 TEST_F(Faults, AKillAtEachChangeOfExpiryAndThinningKeepsTheBooksExact) {
-  add_steps(1, 1100, 300);
+  add_steps(1, 12000, 260);
   fail_every_n(Failure::every_later_change, {.max_size = 72'000, .min_free = 0});
   std::set<std::string> reasons;
   for (const Gap& gap : Reader(run.path()).gaps()) reasons.insert(gap.reason);
@@ -246,7 +246,7 @@ TEST_F(Faults, EachFailedAllocationLosesAndDoublesNothing) {
 }
 
 TEST_F(Faults, FailedAllocationsInExpiryAndThinningKeepTheBooksExact) {
-  add_steps(1, 1100, 300);
+  add_steps(1, 12000, 260);
   fail_every_n(Failure::one_allocation, {.max_size = 72'000, .min_free = 0}, 31);
 }
 
