@@ -22,7 +22,8 @@ std::uint32_t TextWriter::add(const Piece& piece, const Extents& capacity, Exten
     after.text_bytes += text.size();
   };
   for (const Text& text : texts) {
-    if (!has(text)) count(text.text);
+    const bool is_first = &*std::ranges::find(texts, text.id, &Text::id) == &text;
+    if (is_first && !has(text)) count(text.text);
   }
   if (known == shape_places_.end()) count(shape);
   if (!after.within(capacity)) return 0;

@@ -124,8 +124,7 @@ LedgerEntry write_survivors(const fs::path& attempt, Ledger& ledger, const Segme
     return std::ranges::lower_bound(steps.at({row.name, row.mode}), row.step, {}, &Step::step)
         ->keep;
   };
-  // A little spare, since no dataset may be empty and an id used twice is counted twice.
-  Extents capacity{.texts = 2, .text_bytes = 1, .heap = 1};
+  Extents capacity{.heap = 1};  // no dataset may be empty
   TextWriter texts;
   constexpr std::uint64_t any = std::numeric_limits<std::uint64_t>::max();
   for_each_record(segments, [&](const Segment& segment, const Row& row, auto payload) {
