@@ -6,20 +6,18 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor import config as inductor_config
 from torch.utils.checkpoint import checkpoint
 
 import tensortap as tt
-from tensortap._capture.pytorch import private
-
-pytestmark = pytest.mark.skipif(
-    not private.TRACES_TENSOR_HOOKS, reason="this PyTorch cannot hook gradients inside a graph"
-)
 
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.manual_seed(0)
-    yield
+    # Probing for vector instructions and precompiling headers would take most of the time.
+    with inductor_config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}):
+        yield
     torch.compiler.reset()
 
 
@@ -140,6 +138,28 @@ def test_a_module_that_passes_its_input_on_inside_a_checkpoint(one_step, stored,
             x.clone()
         ).square().sum().backward()
     compare(stored, seen)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "eager"])
+def test_a_view_that_is_changed_in_place_keeps_its_gradient(one_step, stored, reference, backend):
+    model, x = Block(), torch.randn(2, 3, 4)
+    twin, seen = reference(model)
+    twin.relu.inplace = False
+    twin(x).square().sum().backward()
+    with one_step(model, "act*"):
+        torch.compile(model, backend=backend, fullgraph=True)(x).square().sum().backward()
+    compare(stored, seen)
+
+
+def test_cond_and_vmap_still_compile(one_step, stored):
+    def function(x):
+        x = torch.cond(x.sum() > 0, lambda x: model["a"](x), lambda x: -x, (x,))
+        return torch.vmap(model["b"], in_dims=1)(x)
+
+    model, x = nn.ModuleDict({"a": nn.Tanh(), "b": nn.Sigmoid()}), torch.rand(3, 4)
+    with one_step(model, "act/*"):
+        torch.compile(function, backend="aot_eager", fullgraph=True)(x)
+    compare(stored, {"act/a": [x.tanh()], "act/b": [x.tanh().sigmoid().T]})
 
 
 def test_watch_tap_and_log_inside_one_graph(run_path, stored, same, no_stray_warnings):

@@ -150,6 +150,14 @@ def test_names_have_no_wrapper_prefixes(one_step, run_path):
     assert tt.Reader(run_path).names() == ["act/0", "act/__root__", "grad/0.weight"]
 
 
+@pytest.mark.filterwarnings("ignore:.*jit.script")
+def test_a_scripted_module_has_its_state_and_its_own_output(one_step, run_path):
+    model = nn.Sequential(torch.jit.script(nn.Sequential(nn.Linear(2, 2, bias=False))))
+    with pytest.warns(tt.CaptureWarning, match="'0.0'"), one_step(model, "act/0*", "grad/*"):
+        model(torch.ones(2)).sum().backward()
+    assert tt.Reader(run_path).names() == ["act/0", "grad/0.0.weight"]
+
+
 def test_attach_refuses_what_it_cannot_use(record):
     recorder, model = record(), network()
     with pytest.raises(TypeError, match="model must be a torch.nn.Module"):

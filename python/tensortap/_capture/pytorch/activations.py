@@ -1,10 +1,11 @@
 """Reaches the gradients of the activations that the extension leaves to Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from tensortap._capture.pytorch import private, tensors
@@ -12,6 +13,8 @@ from tensortap._capture.pytorch.checkpointing import FirstRuns
 from tensortap._recorder_ext import Point
 
 GradientHook = Callable[[Tensor | None], None]
+
+_CHANGED_VIEW = "it is a view of other elements than its base's, and was changed in place"
 
 
 @dataclass(slots=True)
@@ -43,19 +46,33 @@ def watch_gradient(point: Point, tensor: Tensor, call: int) -> None:
     take = partial(point.take_gradient, call, step_token)
     if tensor.grad_fn is None:
         _hook_leaf(tensor, take, point.state.leaf_hooks)
-        return
-    base = private.view_base(tensor) if type(tensor) in (Tensor, nn.Parameter) else None
-    if base is None or base.grad_fn is None or tensor.is_nested or base.is_nested:
-        _hook_node(tensor, take)
+    elif type(tensor) is Tensor and (base := _changeable_base(tensor)) is not None:
+        skip = partial(point.grad.skip, _CHANGED_VIEW, call, False)
+        _hook_view(tensor, base, private.change_detector(tensor), take, skip, private.unobserved)
     else:
-        why = "it is a view of other elements than its base's, and was changed in place"
-        _hook_view(tensor, base, take, partial(point.grad.skip, why, call, False))
+        private.hook_node(tensor, take)
 
 
-def _hook_node(tensor: Tensor, hook: GradientHook) -> None:
-    index = tensor.output_nr
-    assert tensor.grad_fn is not None
-    tensor.grad_fn.register_prehook(lambda gradients: hook(gradients[index]))
+def hook_traced(tensor: Tensor, take: GradientHook, skip: Callable[[str], None]) -> None:
+    """The same for a tensor of the compiler's, which has no memory and lives for one trace."""
+    if tensor.grad_fn is None:
+        _hook_leaf(tensor, take, [])
+    elif (base := _changeable_base(tensor)) is not None:
+        before = private.version(tensor)
+
+        def changed() -> bool:
+            return private.version(tensor) != before
+
+        _hook_view(tensor, base, changed, take, partial(skip, _CHANGED_VIEW), nullcontext)
+    else:
+        private.hook_node(tensor, take)
+
+
+def _changeable_base(tensor: Tensor) -> Tensor | None:
+    base = private.view_base(tensor)
+    if base is None or base.grad_fn is None or tensor.is_nested or base.is_nested:
+        return None
+    return base
 
 
 def _hook_leaf(leaf: Tensor, take: GradientHook, handles: list[RemovableHandle]) -> None:
@@ -67,14 +84,17 @@ def _hook_leaf(leaf: Tensor, take: GradientHook, handles: list[RemovableHandle])
     handles.append(handle)
 
 
-def _hook_view(view: Tensor, base: Tensor, take: GradientHook, skip: Callable[[], None]) -> None:
+def _hook_view(
+    view: Tensor,
+    base: Tensor,
+    changed: Callable[[], bool],
+    take: GradientHook,
+    skip: Callable[[], None],
+    hidden: Callable[[], AbstractContextManager[object]],
+) -> None:
     """An in-place op on a view reroutes its gradient through the base, past the view's own node."""
-    changed = private.change_detector(view)
-    shape = view.shape
-    same_order = (view.is_contiguous() and base.is_contiguous()) or (
-        shape == base.shape and view.stride() == base.stride()
-    )
-    same_elements = view.numel() == base.numel() and view.dtype == base.dtype
+    shape, strides, dtype = view.shape, view.stride(), view.dtype
+    base_shape, base_strides = base.shape, base.stride()
 
     def at_view(gradient: Tensor | None) -> None:
         if not changed():
@@ -83,13 +103,23 @@ def _hook_view(view: Tensor, base: Tensor, take: GradientHook, skip: Callable[[]
     def at_base(gradient: Tensor | None) -> None:
         if gradient is None or not changed():
             return
-        if same_order and same_elements and gradient.layout == base_layout:
-            with private.unobserved():
+        if gradient.dtype == dtype and _walk(shape, strides) == _walk(base_shape, base_strides):
+            with hidden():
                 gradient = gradient.reshape(shape)
             take(gradient)
         else:
             skip()
 
-    base_layout = base.layout
-    _hook_node(view, at_view)
-    _hook_node(base, at_base)
+    private.hook_node(view, at_view)
+    private.hook_node(base, at_base)
+
+
+def _walk(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    """The order in which a tensor visits memory, as the fewest (extent, stride) pairs."""
+    merged: list[tuple[int, int]] = []
+    for extent, stride in zip(shape, strides, strict=True):
+        if merged and merged[-1][1] == extent * stride:
+            merged[-1] = merged[-1][0] * extent, stride
+        elif extent != 1:
+            merged.append((extent, stride))
+    return merged

@@ -6,10 +6,12 @@ from functools import partial
 import torch
 from torch import nn
 from torch.amp import GradScaler
+from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from tensortap._capture.arguments import wrong_type
+from tensortap._capture.pytorch import private
 from tensortap._capture.pytorch.modules import Tap
 from tensortap._capture.pytorch.places import Places
 from tensortap._capture.pytorch.routing import router
@@ -40,11 +42,17 @@ def checked(
 
 
 def optimizer_hook(places: Places, action: Callable[[], None]) -> Callable[..., None]:
-    def hook(*_: object) -> None:
-        places.session.shield(action)
+    run = partial(places.session.shield, action)
+    outside_graph = torch.compiler.disable(lambda: run())  # type: ignore[no-untyped-call]
 
-    uncompiled: Callable[..., None] = torch.compiler.disable(hook)  # type: ignore[no-untyped-call]
-    return uncompiled
+    def hook(optimizer: Optimizer, args: object, kwargs: object) -> None:
+        if is_dynamo_compiling():
+            outside_graph()
+        else:
+            run()
+
+    private.never_compile_alone(hook.__code__)
+    return hook
 
 
 class Attachment:
@@ -93,10 +101,11 @@ class Attachment:
         self._refresh()
 
     def end_step(self) -> None:
-        self._refresh()
+        if self._session.any_due():
+            self._refresh()
         self._depth -= 1
         self.state.end_step()
-        if self._session.surveying() and not self._surveyed:
+        if not self._surveyed and self._session.surveying():
             self._report_missed_modules()
 
     def resume_step(self) -> None:
@@ -116,8 +125,9 @@ class Attachment:
         self.state.detach()
 
     def _before_update(self) -> None:
-        self._refresh()
-        self.state.before_update()
+        if self._session.any_due():
+            self._refresh()
+            self.state.before_update()
 
     def _refresh(self) -> None:
         session = self._session

@@ -1,5 +1,6 @@
 """Takes modules' inputs and outputs, through the Interceptor or through forward hooks."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from tensortap import _recorder_ext
 from tensortap._capture.arguments import as_bytes
-from tensortap._capture.pytorch import compiled, private
+from tensortap._capture.pytorch import compiled, operators, private
 from tensortap._capture.pytorch.parts import input_parts, tensor_parts
 from tensortap._capture.pytorch.places import Places
 
@@ -24,7 +25,7 @@ class _Hook:
 
     def __init__(self, tap: "Tap") -> None:
         self.native = tap.native
-        self.site = compiled.new_site(tap)
+        self.site = operators.new_site(tap)
         # What is compiled in, for a lone tensor and for parts.
         self.lone_value = self.part_values = self.lone_gradient = self.part_gradients = False
 
@@ -55,8 +56,9 @@ def _do_nothing(module: nn.Module, args: object) -> None:
 
 
 def add_pre_hook(module: nn.Module, hook: Any, **options: bool) -> Callable[[], None]:
-    """Returns what removes the hook. Scripted modules refuse their own method of this name."""
+    """Puts it first, and returns what removes it. A scripted module's own method would refuse."""
     handle = nn.Module.register_forward_pre_hook(module, hook, **options)
+    private.run_first(module, handle)
     return private.hide_from_copies(module, handle)
 
 
@@ -92,9 +94,12 @@ class Tap:
         )
 
     def was_missed(self) -> bool:
-        """Whether a listener selects the output of this module, which was never called."""
-        is_container = type(self.module).forward is nn.Module.forward
-        return not (self.native.called or is_container) and self._selected("act")[0]
+        """Whether a listener selects the output of this module, which has weights and was never
+        called. One without weights, such as a dropout that fused attention replaces, is no news."""
+        if self.native.called or next(self.module.parameters(recurse=False), None) is None:
+            return False
+        is_container = inspect.getattr_static(self.module, "forward") is nn.Module.forward
+        return not is_container and self._selected("act")[0]
 
     def use_hooks(self, *, always: bool = False) -> None:
         """Hooks what a listener could want at any step. Nothing is taken back later, since each
@@ -103,7 +108,7 @@ class Tap:
         inputs, outputs, gradients = (self._selected(kind) for kind in _KINDS)
         if self._inputs is None and (always or any(inputs)):
             self._inputs = _InputHook(self)
-            remove = add_pre_hook(self.module, self._inputs, prepend=True, with_kwargs=True)
+            remove = add_pre_hook(self.module, self._inputs, with_kwargs=True)
             self._hook_removers.append(remove)
         if self._outputs is None and (always or any(outputs) or any(gradients)):
             self._outputs = _OutputHook(self)
@@ -131,7 +136,7 @@ class Tap:
             self._hook_removers.pop()()
         for hook in (self._inputs, self._outputs):
             if hook is not None:
-                compiled.forget_site(hook.site)
+                operators.forget_site(hook.site)
 
     def _selected(self, kind: str) -> tuple[bool, bool]:
         name, places = f"{kind}/{self.name}", self.places

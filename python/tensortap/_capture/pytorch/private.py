@@ -1,10 +1,9 @@
 """Every use of a private PyTorch name, each with a fallback or a clear error."""
 
-import importlib.util
-import sys
+import importlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, reduce
 from types import CodeType, ModuleType
 from typing import Any
@@ -58,8 +57,24 @@ def inside_autograd_function() -> bool:
     return not _forward_ad_enabled() and not torch.is_inference_mode_enabled()
 
 
+def hook_node(tensor: Tensor, hook: Callable[[Tensor | None], None]) -> None:
+    """Like `register_hook`, which would also tie the tensor's later hooks, the user's too, to the
+    node that it has now, even after an in-place op."""
+    theirs = tensor._backward_hooks
+    tensor._backward_hooks = None
+    try:
+        tensor.register_hook(hook)  # type: ignore[no-untyped-call]
+    finally:
+        tensor._backward_hooks = theirs
+
+
 def view_base(tensor: Tensor) -> Tensor | None:
     return tensor._base
+
+
+def version(tensor: Tensor) -> int:
+    """Counts the in-place changes of a tensor and of those that share its memory."""
+    return tensor._version
 
 
 def change_detector(tensor: Tensor) -> Callable[[], bool]:
@@ -67,8 +82,8 @@ def change_detector(tensor: Tensor) -> Callable[[], bool]:
     with unobserved():
         witness = tensor.detach()  # shares the version counter, which outlasts the next line
         witness.data = witness.new_empty(0)
-    version = witness._version
-    return lambda: witness._version != version
+    before = version(witness)
+    return lambda: version(witness) != before
 
 
 def on_gradient_accumulated(parameter: Tensor, hook: Callable[[Tensor], object]) -> RemovableHandle:
@@ -93,10 +108,11 @@ def overflowed(checks: Any) -> bool | None:
 
 # Tensors
 
+_without_functorch = _required("_C._DisableFuncTorch")
 _GUARDS = [
     _required("_C._DisableTorchDispatch"),
     _required("_C.DisableTorchFunction"),
-    _required("_C._DisableFuncTorch"),
+    _without_functorch,
     torch.no_grad,
 ]
 _functorch = _required("_C._functorch")
@@ -124,21 +140,23 @@ def without_modes() -> AbstractContextManager[object]:
     return manager
 
 
-def unwrap_tensor(tensor: Tensor) -> Tensor:
-    """The tensor inside functorch's wrappers, with vmap's dimensions first, or a DTensor's shard."""
+def unwrap_tensor(
+    tensor: Tensor, hidden: Callable[[], AbstractContextManager[object]] = unobserved
+) -> Tensor:
+    """What is inside functorch's wrappers, with vmap's dimensions first, or a DTensor's shard."""
     if _functorch.is_batchedtensor(tensor) or _functorch.is_gradtrackingtensor(tensor):
         inner = _functorch.get_unwrapped(tensor)
-        values = unwrap_tensor(inner)
+        values = unwrap_tensor(inner, hidden)
         if not _functorch.is_batchedtensor(tensor):
             return values
-        with unobserved():
+        with hidden():
             outer_batches = values.dim() - inner.dim()
             return values.movedim(outer_batches + _functorch.maybe_get_bdim(tensor), outer_batches)
     if isinstance(shard := getattr(tensor, "_local_tensor", None), Tensor):
-        return unwrap_tensor(shard)
+        return unwrap_tensor(shard, hidden)
     if type(tensor).__name__ == "AsyncCollectiveTensor":
         with without_modes():
-            return unwrap_tensor(tensor.trigger_wait())  # type: ignore[attr-defined]
+            return unwrap_tensor(tensor.trigger_wait(), hidden)  # type: ignore[attr-defined]
     return tensor
 
 
@@ -201,6 +219,13 @@ def _tables(module: nn.Module) -> Iterator[Any]:
     yield from (module._forward_pre_hooks, module._forward_pre_hooks_with_kwargs)
 
 
+def run_first(module: nn.Module, handle: RemovableHandle) -> None:
+    """Like `prepend=True`, after which the compiler of PyTorch 2.8 mixes up a module's hooks."""
+    hooks = module._forward_pre_hooks
+    for key in [key for key in hooks if key != handle.id]:
+        hooks[key] = hooks.pop(key)
+
+
 def hide_from_copies(module: nn.Module, handle: RemovableHandle) -> Callable[[], None]:
     """Keeps a forward hook out of the module's copies and pickles. Returns what removes it."""
     tables = [table for table in _tables(module) if handle.id in table]
@@ -218,9 +243,6 @@ def hide_from_copies(module: nn.Module, handle: RemovableHandle) -> Callable[[],
 
 
 # torch.compile
-
-#: Older versions refuse, or ignore, a hook on a tensor inside the graph.
-TRACES_TENSOR_HOOKS = importlib.util.find_spec("torch._higher_order_ops.register_hook") is not None
 
 
 @cache
@@ -259,8 +281,29 @@ def guard_on_hooks(guard: bool) -> bool:
 
 def never_compile_alone(code: CodeType) -> None:
     """The function is still traced as part of a graph, but never starts one of its own."""
-    if (skip := _optional("_dynamo.eval_frame.skip_code", sys.modules["torch"])) is not None:
+    if (skip := _optional("eval_frame.skip_code", _dynamo())) is not None:
         skip(code)
+
+
+def compiling() -> bool:
+    """Whether this thread's tensors are the compiler's stand-ins."""
+    return _required("_guards.TracingContext").try_get() is not None
+
+
+def recording_graph() -> bool:
+    """Whether ops are being recorded, and not just run to learn their shapes."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+@contextmanager
+def traced_values(tensor: Tensor) -> Iterator[Tensor | None]:
+    """What an operator can take of `tensor` within this block, or None for an opaque subclass."""
+    with _without_functorch():
+        values = tensor.detach() if hasattr(tensor, "to_local") else tensor
+        values = unwrap_tensor(
+            values.to_local() if hasattr(values, "to_local") else values, nullcontext
+        )
+        yield None if hasattr(values, "__tensor_flatten__") else values.detach()
 
 
 def for_the_extension() -> dict[str, object]:

@@ -62,10 +62,9 @@ class ModelState:
         if not self._open or (step := self._open[-1]).updated:
             return
         step.updated = True
-        if self._session.any_due():
-            if len(self.optimizers) == 1:
-                self._session.settle()
-            self._take_state(step, final=True)
+        if len(self.optimizers) == 1:  # the gradients are final
+            self._session.settle()
+        self._take_state(step, final=True)
 
     def after_update(self) -> None:
         if self._open:  # what stays in .grad may be clipped by now

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from tensortap._capture.pytorch import compiled, private
+from tensortap._capture.pytorch import operators, private
 from tensortap._capture.pytorch.attachment import Attachment, optimizer_hook
 from tensortap._capture.pytorch.modules import add_hook, add_pre_hook
 
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 
 def _run_boundary(site: Tensor, entering: bool) -> None:
-    if (watcher := compiled.site_owner(site)) is not None:
+    if (watcher := operators.site_owner(site)) is not None:
         watcher.shield(watcher.enter if entering else watcher.leave)
 
 
-_boundary = compiled.operator("boundary(Tensor site, bool entering) -> ()", _run_boundary)
+_boundary = operators.operator("boundary(Tensor site, bool entering) -> ()", _run_boundary)
 
 
 class _BoundaryHook:
@@ -55,12 +55,12 @@ class Watcher:
         self._called = False  # since the last update, or to its end where calls are counted
         self._scaler_checks: object = None
 
-        self._site = compiled.new_site(self)
+        self._site = operators.new_site(self)
         attachment.hook_root()
         enter = _BoundaryHook(self, self._site, entering=True)
         leave = _BoundaryHook(self, self._site, entering=False)
         self._removers = [
-            add_pre_hook(self._root, enter, prepend=True),
+            add_pre_hook(self._root, enter),
             add_hook(self._root, leave),
         ]
         if optimizers:
@@ -68,7 +68,7 @@ class Watcher:
             self._removers.append(optimizers[-1].register_step_post_hook(updated).remove)
 
     def detach(self) -> None:
-        compiled.forget_site(self._site)
+        operators.forget_site(self._site)
         for remove in self._removers:
             remove()
 
