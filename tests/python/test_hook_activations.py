@@ -289,6 +289,16 @@ def test_steps_nest_and_continue_and_nothing_is_recorded_outside_them(record, st
     same(stored("grad/bias"), [torch.full((4,), 3.0)])
 
 
+def test_each_backward_through_one_graph_has_a_record(one_step, same, run_path):
+    model = nn.Linear(4, 2)
+    with one_step(model, "act_grad/*"):
+        output = model(torch.randn(4))
+        torch.autograd.grad(output.sum(), output)
+        (3 * output).sum().backward()
+    records = tt.Reader(run_path).load("act_grad/__root__", 0, latest_only=False, call=0)
+    same([record.tensor for record in records], [torch.ones(2), torch.full((2,), 3.0)])
+
+
 def test_a_late_backward_is_not_filed_under_another_step(record, run_path):
     model = nn.Linear(4, 4)
     with pytest.warns(tt.CaptureWarning, match="outside the step"), record("act*") as recorder:

@@ -142,6 +142,15 @@ def test_a_step_with_nothing_due_has_no_hook(record):
     assert hooked == [(True, True), (False, False)] * 2
 
 
+def test_parameters_that_cannot_have_gradients_are_taken(one_step, stored, same):
+    with torch.inference_mode():
+        model = nn.Linear(2, 2)
+    model.codes = nn.Parameter(torch.arange(3), requires_grad=False)
+    with one_step(model, "*"), torch.inference_mode():
+        model(torch.ones(2))
+    same(stored("param/bias") + stored("param/codes"), [model.bias, model.codes])
+
+
 def test_names_have_no_wrapper_prefixes(one_step, run_path):
     model = nn.DataParallel(nn.Sequential(checkpoint_wrapper(nn.Linear(2, 2, bias=False))))
     model.device_ids = []  # stays on the CPU wherever this runs

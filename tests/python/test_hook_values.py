@@ -57,6 +57,29 @@ def test_every_stride_and_lazy_view_gives_the_logical_values(round_trip, same):
         same(actual, [expected for _, expected in cases])
 
 
+def test_a_pytorch_without_the_exchange_api_is_read_by_address(run_script, stored, same):
+    result = run_script("""
+        import torch
+        torch.Tensor.__dlpack_c_exchange_api__ = None
+        model = torch.nn.Identity()
+        with tt.Recorder(path, tt.TensorListener("act*")) as recorder, recorder.step(0):
+            recorder.attach(model)
+            model(torch.arange(6.0, requires_grad=True).view(2, 3).T[1:]).sum().backward()
+    """)
+    assert (result.returncode, "CaptureWarning" in result.stderr) == (0, False), result.stderr
+    same(stored("act/__root__"), [torch.tensor([[1.0, 4], [2, 5]])])
+    same(stored("act_grad/__root__"), [torch.ones(2, 2)])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse|.*quantiz")
+def test_other_layouts_give_their_dense_meaning(round_trip, same):
+    x = torch.tensor([[0.0, 1.5], [2, 0]])
+    for actual in round_trip(
+        [x.to_sparse_csr(), torch.quantize_per_tensor(x, 0.5, 0, torch.qint8)]
+    ):
+        same([tensor.to_dense() for tensor in actual], [x, x])
+
+
 def test_the_gradient_of_a_sum_has_stride_zero(one_step, stored, same):
     model = nn.Linear(4, 300)
     with one_step(model, "act_grad/*"):

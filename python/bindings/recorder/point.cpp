@@ -1,6 +1,7 @@
 #include "point.h"
 
 #include <memory>
+#include <tuple>
 
 #include "bindings.h"
 #include "pytorch.h"

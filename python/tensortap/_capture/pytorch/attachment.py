@@ -102,7 +102,7 @@ class Attachment:
 
     def end_step(self) -> None:
         if self._session.any_due():
-            self._refresh()
+            self._session.shield(self._refresh)  # the step must end whatever happens here
         self._depth -= 1
         self.state.end_step()
         if not self._surveyed and self._session.surveying():

@@ -49,7 +49,7 @@ def _plain(tensor: Tensor) -> Tensor:
     if tensor.is_mkldnn:
         return tensor.to_dense()
     if tensor.layout != torch.strided:
-        return tensor.to_sparse_coo().coalesce()
+        return tensor.to_sparse(layout=torch.sparse_coo).coalesce()
     if tensor.is_quantized:
         return tensor.dequantize()
     if tensor.numel() and not tensor.untyped_storage().nbytes():
