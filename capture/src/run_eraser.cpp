@@ -22,7 +22,7 @@ bool is_ours(const fs::path& file) {
       "attempt.json",  "status.json",  "gaps.json*",        "lock",
       "ledger*",       "params.yaml*", "writer.log",        "available_tensor_names.txt*",
       "values-[0-9]*", "stats-[0-9]*", "histograms-[0-9]*", "tensors-[0-9]*",
-      "window-[0-9]*"};
+      "window-[0-9]*", "alerts.json*"};
   return glob_match_any(patterns, file.filename().string());
 }
 

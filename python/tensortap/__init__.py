@@ -23,6 +23,7 @@ _SIDES = {
         "watch",
     ),
     "_reading": (
+        "Alert",
         "Gap",
         "Histogram",
         "RankStatus",

@@ -9,5 +9,6 @@ NB_MODULE(_reader_ext, module) {
   nanobind::set_leak_warnings(false);
   bindings::translate_errors();
   bindings::bind_reader(module);
+  bindings::bind_alerts(module);
   bindings::bind_import(module);
 }

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensortap import _reader_ext
+from tensortap._reading.alert import Alert
 from tensortap._reading.arguments import Rank, as_path, as_query, as_step, as_text, as_timeout
 from tensortap._reading.follower import Follower
 from tensortap._reading.record import Record, make_record
@@ -194,7 +195,7 @@ class Reader:
         query = as_query(mode, rank, call, attempt, kind=kind)
         seconds = as_timeout(timeout)
         native = self._native.follow(as_text("pattern", pattern), query, bool(from_start))
-        return Follower(native, seconds)
+        return Follower(native, seconds, make_record)
 
     def status(self) -> Status:
         """The run's state, and its records by their fate."""
@@ -215,6 +216,46 @@ class Reader:
         query = as_query(mode, rank, call, attempt)
         found = self._native.gaps("" if name is None else as_text("name", name), query)
         return [Gap(**fields) for fields in found]
+
+    @overload
+    def alerts(
+        self,
+        follow: Literal[False] = False,
+        timeout: float | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        attempt: int | None = None,
+    ) -> list[Alert]: ...
+    @overload
+    def alerts(
+        self,
+        follow: Literal[True],
+        timeout: float | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        attempt: int | None = None,
+    ) -> Iterator[Alert]: ...
+    def alerts(
+        self,
+        follow: bool = False,
+        timeout: float | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        attempt: int | None = None,
+    ) -> list[Alert] | Iterator[Alert]:
+        """The alerts so far, of every mode and rank, by attempt and step.
+
+        With `follow`, an iterator over those and the ones to come. It ends when the run does, or
+        after `timeout` seconds without an alert.
+        """
+        query, seconds = as_query(mode, rank, None, attempt), as_timeout(timeout)
+        if not follow:
+            return [Alert(**fields) for fields in _reader_ext.alerts(self._native, query)]
+        native = _reader_ext.follow_alerts(self._native, query)
+        return Follower(native, seconds, lambda fields: Alert(**fields))
 
 
 def records_at(

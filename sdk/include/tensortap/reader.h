@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensortap/alert_follower.h"
 #include "tensortap/follower.h"
 #include "tensortap/record.h"
 #include "tensortap/status.h"
@@ -89,6 +90,11 @@ class Reader {
 
   /// Where records of `name` are missing, and why. An empty name gives every gap.
   [[nodiscard]] std::vector<Gap> gaps(std::string_view name = {}, const Query& query = {}) const;
+
+  /// The alerts so far, by attempt and step. By default those of every mode and rank.
+  [[nodiscard]] std::vector<Alert> alerts(const Query& query = {}) const;
+  /// The same, and then those to come.
+  [[nodiscard]] AlertFollower follow_alerts(const Query& query = {}) const;
 
  private:
   std::shared_ptr<detail::RunView> run_;
