@@ -26,6 +26,7 @@ function(tensortap_extension name)
                       NB_DOMAIN tensortap_${name} ${sources})
   set_target_properties(_${name}_ext PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
   target_include_directories(_${name}_ext PRIVATE bindings)
+  target_include_directories(_${name}_ext SYSTEM BEFORE PRIVATE bindings/third_party)
   target_link_libraries(_${name}_ext PRIVATE fmt::fmt ${ARGN})
   # Other extensions bring their own HDF5, fmt or C++ library, and must never be given ours.
   target_link_options(_${name}_ext PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,10 +1,9 @@
 #pragma once
 
+#include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 
 #include <utility>
-
-#include "../third_party/dlpack/dlpack.h"
 
 namespace tensortap::bindings {
 
