@@ -35,7 +35,7 @@ fs::path find_run(const fs::path& path) {
     for (fs::path folder = run.parent_path(); folder.has_filename();
          folder = folder.parent_path()) {
       if (!detail::holds_run(folder)) continue;
-      run = folder;
+      run = std::move(folder);
       break;
     }
   }

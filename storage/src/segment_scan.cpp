@@ -82,13 +82,13 @@ class Segment::Scan {
     for (std::uint64_t i = 0; i < count; ++i) {
       const std::byte* stored = buffer_.data() + (i * size_);
       // The parity is enough to pass over a row, which is most of a scan for one name.
-      std::memcpy(&row, stored, offsetof(Row, body));
+      std::memcpy(writable_bytes_of(row).data(), stored, offsetof(Row, body));
       const bool sound = row.parity == row.expected_parity();
       if (sound) {
         pass_step(row.step);
         if (!wants(row)) continue;
       }
-      std::memcpy(&row, stored, size_);
+      std::memcpy(writable_bytes_of(row).data(), stored, size_);
       if (sound) {
         visit(row, begin + i);
       } else if (identify(row, size_, begin + i)) {

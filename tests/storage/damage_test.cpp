@@ -90,6 +90,7 @@ TEST_F(Damage, AFlipInAnyByteOfARowOrPayloadCostsThatRecordAlone) {
   for (const Series series : {Series::tensors, Series::stats}) {
     const detail::Offsets at = entry(series).locator.offsets;
     std::vector<std::uint64_t> offsets;
+    offsets.reserve(sizeof(detail::Row));
     for (std::size_t i = 0; i < row_size(series); ++i) {
       offsets.push_back(at.index + row_size(series) + i);
     }

@@ -58,7 +58,9 @@ TEST(Format, PlainHdf5ReadsALiveAndASealedSegment) {
     EXPECT_EQ(field(tensors, "index", "dtype", 1), 12);
     const auto heap = read_dataset<char>(tensors, "heap", H5T_NATIVE_UINT8);
     const auto offset = static_cast<std::size_t>(field(tensors, "index", "offset", 1));
-    EXPECT_EQ(std::memcmp(&heap.at(offset), ramp(3, 41).data(), 12), 0);
+    std::vector<float> values(3);
+    std::memcpy(values.data(), &heap.at(offset), 12);
+    EXPECT_EQ(values, ramp(3, 41));
     EXPECT_EQ(heap.size() == 36, sealed);
     EXPECT_STREQ(read_dataset<char>(tensors, "text_bytes", H5T_NATIVE_UINT8).data(), "xtrain[3]");
     EXPECT_LT(fs::file_size(tensors), sealed ? 32'000U : 8'000'000U);

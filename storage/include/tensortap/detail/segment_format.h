@@ -162,7 +162,7 @@ struct Row {
   std::uint32_t attributes;
   std::uint32_t shape;
   std::uint32_t call;
-  DType dtype;
+  DType dtype = DType::float32;
   Layout layout;
   Encoding encoding;
   std::uint8_t flags;
