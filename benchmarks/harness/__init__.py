@@ -1,0 +1,1 @@
+"""What every suite shares: pairing, checking, the workloads and the report."""
