@@ -41,10 +41,12 @@ lint() {
   fi
   if ((${#cpp[@]})); then
     check clang-format clang-format --dry-run --Werror --ferror-limit=1 "${cpp[@]}"
-    local benchmarks=OFF
+    local benchmarks=OFF whole_targets=ON
+    (($#)) && whole_targets=OFF
     [[ -f benchmarks/CMakeLists.txt ]] && benchmarks=ON
     # This tree is never built. It only says how each file is compiled.
-    configure lint TENSORTAP_PYTHON=ON TENSORTAP_TESTS=ON TENSORTAP_TORCH=ON "TENSORTAP_BENCHMARKS=$benchmarks"
+    configure lint TENSORTAP_PYTHON=ON TENSORTAP_TESTS=ON TENSORTAP_TORCH=ON \
+      "TENSORTAP_BENCHMARKS=$benchmarks" "CMAKE_UNITY_BUILD=$whole_targets"
     make_targets lint --quiet build.ninja
     check clang-tidy python scripts/clang_tidy.py --jobs "$jobs" "$builds/lint" "${cpp[@]}"
   fi

@@ -1,8 +1,9 @@
 # The tests and the fuzzers. Sourced by ./dev.
 
-# Sanitized code is not optimised, since it then compiles several times faster.
+# Assertions are on. -Og inlines enough to compile faster than -O0 does with the sanitizers.
 configure_sanitized() {
-  configure "$1" CMAKE_BUILD_TYPE=Sanitized "TENSORTAP_SANITIZE=$2" TENSORTAP_TESTS=ON "${@:3}"
+  configure "$1" CMAKE_BUILD_TYPE=Sanitized CMAKE_CXX_FLAGS_SANITIZED=-Og \
+    "TENSORTAP_SANITIZE=$2" TENSORTAP_TESTS=ON "${@:3}"
 }
 
 # run_ctest TREE [OPTION...]
@@ -73,8 +74,7 @@ fuzz() {
     apt_install clang-19 libclang-rt-19-dev
     clang=/usr/bin/clang++-19
   fi
-  CXX=$clang configure_sanitized fuzz address,undefined TENSORTAP_FUZZ=ON \
-    CMAKE_CXX_FLAGS_SANITIZED=-O1 "${libraries[@]}"
+  CXX=$clang configure_sanitized fuzz address,undefined TENSORTAP_FUZZ=ON "${libraries[@]}"
   make_targets fuzz fuzzers
   for source in "$root"/tests/fuzz/*_fuzzer.cpp; do
     name=$(basename "$source" .cpp)
