@@ -13,7 +13,7 @@ namespace {
 constexpr std::array<char, 8> index_magic{'T', 'T', 'A', 'P', 'I', 'D', 'X', '1'};
 
 // The groups follow it.
-struct Header {
+struct IndexHeader {
   std::array<char, 8> magic = index_magic;
   std::uint64_t commit_checksum = 0;  // ties it to its segment
   std::uint64_t group_count = 0;
@@ -142,7 +142,7 @@ void write_name_index(const Segment& segment) {
   DraftFile file(segment.path().parent_path() / name_index_file_name(segment.locator()));
   std::vector<NameGroup> groups;
   std::vector<std::byte> pending;
-  std::uint64_t offset = sizeof(Header) + (builders->size() * sizeof(NameGroup));
+  std::uint64_t offset = sizeof(IndexHeader) + (builders->size() * sizeof(NameGroup));
   for (GroupBuilder& builder : *builders) {
     builder.encode(segment.texts(), offset, pending);
     groups.push_back(builder.group);
@@ -153,10 +153,10 @@ void write_name_index(const Segment& segment) {
   }
   std::ranges::sort(groups, {}, &NameGroup::name_hash);
   const auto bytes = std::as_bytes(std::span(groups));
-  file.write(0, bytes_of(Header{.commit_checksum = segment.commit().checksum,
-                                .group_count = groups.size(),
-                                .groups_checksum = checksum(bytes.data(), bytes.size())}));
-  file.write(sizeof(Header), bytes);
+  file.write(0, bytes_of(IndexHeader{.commit_checksum = segment.commit().checksum,
+                                     .group_count = groups.size(),
+                                     .groups_checksum = checksum(bytes.data(), bytes.size())}));
+  file.write(sizeof(IndexHeader), bytes);
   file.publish(false);
 }
 
@@ -168,7 +168,7 @@ std::optional<NameIndex> NameIndex::open(const fs::path& attempt, const LedgerEn
   index.fd_ = open_if_exists(index.path_);
   if (!index.fd_) return std::nullopt;
   index.file_size_ = size_of(index.fd_, index.path_);
-  Header header;
+  IndexHeader header;
   if (read_at(index.fd_, index.path_, 0, writable_bytes_of(header)) != sizeof header ||
       header.magic != index_magic || header.commit_checksum != entry.commit.checksum ||
       header.group_count > index.file_size_ / sizeof(NameGroup)) {

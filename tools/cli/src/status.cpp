@@ -24,7 +24,7 @@ namespace {
 constexpr std::size_t most_gaps_shown = 10;
 constexpr std::chrono::seconds silent_writer{10};
 
-std::vector<Json::Member> json_members(RunState state, const Counts& counts) {
+std::vector<Json::Member> members_of_state(RunState state, const Counts& counts) {
   std::vector<Json::Member> losses;
   losses.reserve(counts.losses.size());
   for (const auto& [reason, count] : counts.losses) losses.emplace_back(reason, count);
@@ -35,7 +35,7 @@ std::vector<Json::Member> json_members(RunState state, const Counts& counts) {
 }
 
 Json to_json(const RankStatus& rank) {
-  auto members = json_members(rank.state, rank);
+  auto members = members_of_state(rank.state, rank);
   members.insert(members.begin(), {"rank", rank.rank});
   members.insert(members.end(), {{"attempt", rank.attempt},
                                  {"cause", rank.cause},
@@ -152,7 +152,7 @@ Exit status(const Options& options) {
     gaps_known = false;
   }
   if (options.json) {
-    auto members = json_members(status.state, status);
+    auto members = members_of_state(status.state, status);
     members.emplace_back("ranks", to_json(status.ranks));
     members.emplace_back("gaps", gaps_known ? to_json(gaps) : Json());
     print_line(Json::object(members).text());
