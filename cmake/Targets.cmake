@@ -12,7 +12,13 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-add_compile_options(-Wall -Wextra -Wshadow)
+add_compile_options(-Wall -Wextra)
+if(NOT CMAKE_UNITY_BUILD)
+  add_compile_options(-Wshadow)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Each source sees the private names of those before it, and GCC takes them all for headers.
+  add_compile_options(-Wshadow=local -Wno-subobject-linkage)
+endif()
 
 # The static library tensortap::<name>, from the calling folder's src/ and include/.
 function(tensortap_library name)
