@@ -5,6 +5,8 @@ function(tensortap_tests folder)
     return()
   endif()
   add_executable(${folder}_tests ${sources})
+  # Test files reuse the same short names, and are edited one at a time.
+  set_target_properties(${folder}_tests PROPERTIES UNITY_BUILD OFF)
   # Test bodies compile several times faster unoptimised; the libraries stay optimised.
   target_compile_options(${folder}_tests PRIVATE -O0)
   target_include_directories(${folder}_tests PRIVATE . "${PROJECT_SOURCE_DIR}/${folder}/src")
