@@ -9,18 +9,6 @@
 namespace tensortap::detail {
 namespace {
 
-wire::Label label_for(const Site& site, const Moment& moment, Take take, Kind kind, Series series,
-                      DType dtype) noexcept {
-  return {.step = moment.step,
-          .mode = moment.mode,
-          .attributes = site.attributes_id.load(std::memory_order_relaxed),
-          .call = take.call,
-          .kind = kind,
-          .series = series,
-          .dtype = dtype,
-          .flags = take.provisional ? wire::flag_replaces : std::uint8_t{0}};
-}
-
 std::uint8_t want_of(ListenerType type) noexcept {
   if (type == ListenerType::histogram) return want_histogram;
   return type == ListenerType::stats || type == ListenerType::norm ? want_stats : want_whole;
@@ -84,14 +72,27 @@ class Borrowed {
 
 }  // namespace
 
+wire::Label Emitter::label_for(const Site& site, const Moment& moment, Take take, Kind kind, Series series,
+                      DType dtype) noexcept {
+  return {.step = moment.step,
+          .mode = moment.mode,
+          .attributes = site.attributes_id.load(std::memory_order_relaxed),
+          .call = take.call,
+          .kind = kind,
+          .series = series,
+          .dtype = dtype,
+          .flags = take.provisional ? wire::flag_replaces : std::uint8_t{0}};
+}
+
 Outcome Emitter::take(Site& site, const Source& source, const Moment& moment, Take take) {
   const Route& route = planner_.route(site, *moment.plan);
   Outcome outcome = Outcome::skipped;
   for (const Output& output : route.outputs) {
-    if (want_of(output.type) == want_whole && is_wanted(output, moment, take)) {
-      outcome =
-          join(outcome, send_whole(site, *output.target, source, moment, take, route.encoding));
-    }
+    if (want_of(output.type) != want_whole || !is_wanted(output, moment, take)) continue;
+    std::optional<Outcome> sent;
+    if (route.selection != nullptr) sent = send_masked(site, *output.target, route, source, moment, take);
+    if (!sent) sent = send_whole(site, *output.target, source, moment, take, route.encoding);
+    outcome = join(outcome, *sent);
   }
 
   const bool stats = (route.stats & moment.due) != 0 && (take.only & want_stats) != 0;

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "gradient_masks.h"
 #include "norm_totals.h"
 #include "planner.h"
 #include "sender.h"
@@ -34,6 +35,9 @@ class Emitter {
   /// Stores `value` whole.
   Outcome log(Site& site, const TensorView& value, const Moment& moment);
 
+  [[nodiscard]] bool needs_weights(const Site& site, const Route& route);
+  void give_weights(const Site& site, const Route& route, const TensorView& weights);
+
   /// Sends the reductions that provisional takes held back.
   void settle();
   /// Also sends the totals of norms.
@@ -51,8 +55,14 @@ class Emitter {
     std::vector<std::byte> histogram;
   };
 
+  static wire::Label label_for(const Site& site, const Moment& moment, Take take, Kind kind, Series series, DType dtype) noexcept;
+
   Outcome send_whole(Site& site, Site& target, const Source& source, const Moment& moment,
                      Take take, Encoding encoding) noexcept;
+  /// Nothing if the gradient is to be stored whole after all.
+  std::optional<Outcome> send_masked(Site& site, Site& target, const Route& route, const Source& source, const Moment& moment, Take take);
+  /// Returns the id of the attributes that point to it, or 0.
+  std::uint32_t send_mask(const Site& site, Site& target, const Mask& mask, std::span<const std::int64_t> shape, const Moment& moment);
   Outcome send_reduction(const Reduction& reduction);
   Outcome send_number(Site& site, double number, const Moment& moment, Take take) noexcept;
   void hold(Reduction& reduction);
@@ -60,6 +70,7 @@ class Emitter {
   Sender& sender_;
   Planner& planner_;
   NormTotals norm_totals_;
+  GradientMasks masks_;
 
   std::mutex mutex_;
   // Only the first `held_count_` are in use. The rest keep their buffers for the next step.

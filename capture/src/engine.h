@@ -61,6 +61,7 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   Outcome take_stats(Site& site, const TensorView& tensor, const Stats& stats,
                      Take take) noexcept override;
   void skip(Site& site, std::string_view why, Take take) noexcept override;
+  void give_weights(Site& site, const TensorView& weights) noexcept override;
   void settle() noexcept override;
   void set_attributes(Site& site, std::string_view json) noexcept override;
   bool surveying() const noexcept override { return steps_.surveying(); }

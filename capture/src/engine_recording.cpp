@@ -62,7 +62,10 @@ std::uint8_t Engine::wanted(Site& site) noexcept {
   if (due == 0) return 0;
   guarded("A name is not captured", [&] {
     const Route& route = planner_.route(site, steps_.plan());
-    if ((route.whole & due) != 0) wants |= want_whole;
+    if ((route.whole & due) != 0) {
+      wants |= want_whole;
+      if (route.selection != nullptr && emitter_.needs_weights(site, route)) wants |= want_weights;
+    }
     if ((route.stats & due) != 0) wants |= want_stats;
     if ((route.histogram & due) != 0) wants |= want_histogram;
     if ((route.custom & due & custom_.enabled()) != 0) wants |= want_custom;
@@ -149,6 +152,12 @@ void Engine::skip(Site& site, std::string_view why, Take take) noexcept {
     return fmt::format("{} is not captured: {}. Such tensors are counted as dropped.", site.name,
                        why);
   });
+}
+
+void Engine::give_weights(Site& site, const TensorView& weights) noexcept {
+  if (!is_open() || is_refusal(check_view(weights))) return;
+  guarded("A gradient is stored whole",
+          [&] { emitter_.give_weights(site, planner_.route(site, steps_.plan()), weights); });
 }
 
 void Engine::settle() noexcept {

@@ -22,7 +22,10 @@ class Journal {
   /// The id of a mode or of attributes, or 0 if shared memory is full.
   std::uint32_t intern(std::string_view text) noexcept;
 
-  /// Likewise for a name.
+  /// The inverse; empty text for 0. Slow.
+  std::string interned(std::uint32_t id);
+
+  /// The id of a name, or 0 if shared memory is full.
   std::uint32_t name_id(Site& site) noexcept {
     const std::uint32_t id = site.name_id.load(std::memory_order_acquire);
     return id != 0 ? id : define_name(site);

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 
 #include "tensortap/detail/glob.h"
 #include "tensortap/error.h"
@@ -20,14 +22,12 @@ bool is_due(const ListenerSpec& listener, std::int64_t step, std::string_view mo
           std::ranges::find(listener.modes, mode) != listener.modes.end());
 }
 
-/// A filter may give the tensor's name, `grad/fc.weight`, or the parameter's, `fc.weight`.
-Encoding encoding_for(std::string_view name, const std::vector<CompressionRule>& rules) {
-  const std::string_view bare = name.substr(name.find('/') + 1);
-  const auto rule = std::ranges::find_if(rules, [&](const CompressionRule& candidate) {
-    return glob_match_any(candidate.param_filter, name) ||
-           glob_match_any(candidate.param_filter, bare);
-  });
-  return rule == rules.end() ? Encoding::raw : rule->format;
+/// Whether the default `param_filter` of `selective_grad` takes this name.
+bool is_usual_weight(std::string_view name) {
+  std::string lower(name);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return std::ranges::none_of(std::array{"embedding", "norm", "lm_head", "pe_helper"},
+                              [&](const char* word) { return lower.find(word) != std::string::npos; });
 }
 
 ListenerSet& set_for(Route& route, ListenerType type) noexcept {
@@ -83,7 +83,8 @@ const Plan& Planner::plan(std::string_view mode) {
   Plan plan{.enabled = settings.capture_enabled,
             .policy = {.on_full = settings.ring_on_full, .timeout = settings.ring_block_timeout},
             .listeners = custom_,
-            .compression = settings.compression};
+            .compression = settings.compression,
+ .selective_grad = settings.selective_grad};
   std::ranges::copy(settings.listeners, std::back_inserter(plan.listeners));
   if (plan.listeners.size() > max_listeners) {
     throw BadValueError(
@@ -121,10 +122,37 @@ Site* Planner::site_under(const ListenerSpec& listener, std::string_view name) {
   return found.site;
 }
 
+bool Planner::passes(const ParamFilter& filter, std::string_view name) {
+  try {
+    return filter.matches(name);
+  } catch (const std::exception& error) {
+    warnings_.once(filter.predicate, [&] {
+      return fmt::format("A param_filter failed on {}, so its rule is not applied there: {}", name, error.what());
+    });
+    return false;
+  }
+}
+
+void Planner::choose_what_to_keep(const Site& site, Route& route) {
+  for (const CompressionRule& rule : route.plan->compression) {
+    if (!passes(rule.param_filter, site.name)) continue;
+    route.encoding = rule.format;
+    break;
+  }
+  if (!site.name.starts_with("grad/")) return;
+  for (const SelectiveGradRule& rule : route.plan->selective_grad) {
+    const ParamFilter& filter = rule.param_filter;
+    if (filter.empty() ? !is_usual_weight(site.name) : !passes(filter, site.name)) continue;
+    route.mask = sites_.find_or_add("mask/" + site.name).site;
+    if (route.mask != nullptr) route.selection = &rule;
+    break;
+  }
+}
+
 Route Planner::make_route(Site& site, const Plan& plan) {
   Route route;
   route.plan = &plan;
-  route.encoding = encoding_for(site.name, plan.compression);
+  choose_what_to_keep(site, route);
   for (std::size_t index = 0; index < plan.listeners.size(); ++index) {
     const ListenerSpec& listener = plan.listeners[index];
     if (!glob_match_any(listener.patterns, site.name) ||

@@ -22,10 +22,11 @@ using ListenerSet = std::uint64_t;
 /// The settings that recording needs, as they hold for some steps. Never changes.
 struct Plan {
   bool enabled = true;
-  FullPolicy policy;
+  FullPolicy policy{};
   /// The custom ones come first, in the order in which they were given.
-  std::vector<ListenerSpec> listeners;
-  std::vector<CompressionRule> compression;
+  std::vector<ListenerSpec> listeners{};
+  std::vector<CompressionRule> compression{};
+  std::vector<SelectiveGradRule> selective_grad{};
 
   bool operator==(const Plan&) const = default;
 
@@ -49,6 +50,8 @@ struct Route {
   ListenerSet histogram = 0;
   ListenerSet custom = 0;
   Encoding encoding = Encoding::raw;
+  const SelectiveGradRule* selection = nullptr;
+  Site* mask = nullptr;  ///< with `selection`, the name that its mask is stored under
   std::vector<Output> outputs;
 };
 
@@ -81,6 +84,8 @@ class Planner {
  private:
   const Route& find_route(Site& site, const Plan& plan);
   Route make_route(Site& site, const Plan& plan);
+  void choose_what_to_keep(const Site& site, Route& route);
+  bool passes(const ParamFilter& filter, std::string_view name);
   Site* site_under(const ListenerSpec& listener, std::string_view name);
 
   SiteTable& sites_;

@@ -8,7 +8,7 @@ namespace tensortap::detail {
 namespace {
 
 const Plan& idle_plan() {
-  static const Plan plan{.enabled = false, .policy = {}, .listeners = {}, .compression = {}};
+  static const Plan plan{.enabled = false};
   return plan;
 }
 

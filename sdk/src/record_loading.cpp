@@ -1,12 +1,11 @@
 #include "record_loading.h"
 
-#include <fmt/format.h>
-
 #include <new>
+#include <nlohmann/json.hpp>
 
 #include "huge_pages.h"
+#include "step_lookup.h"
 #include "tensortap/detail/stat_field.h"
-#include "tensortap/detail/text.h"
 
 namespace tensortap::detail {
 namespace {
@@ -58,18 +57,58 @@ bool unpack_sparse(Record& record) {
   return true;
 }
 
+/// Nothing if the attributes name no mask, or the attempt does not have it.
+std::optional<Record> load_mask(AttemptView& view, const FoundRow& found) {
+  const auto attributes = nlohmann::json::parse(
+      found.segment->texts().text(found.row.attributes).value_or(""), nullptr, false);
+  try {
+    const nlohmann::json& place = attributes.at("mask");
+    const std::string name = place.at("name");
+    const std::string mode = place.at("mode");
+    const std::int64_t step = place.at("step");
+    const auto row = find_latest(view, {.name = name,
+                                        .mode = mode,
+                                        .call = place.at("call").get<std::uint32_t>(),
+                                        .steps = {step, step}});
+    return row && row->row.layout == Layout::dense ? load_record(view, *row) : std::nullopt;
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;
+  }
+}
+
+/// Spreads the values over the mask's elements. False if they do not fit it.
+bool unpack_masked(std::optional<Record> mask, Record& record) {
+  if (!mask || mask->dtype != DType::boolean || mask->shape != record.shape) return false;
+  const std::size_t size = element_size(record.dtype);
+  const auto chosen =
+      std::ranges::count_if(mask->bytes, [](std::byte bit) { return bit != std::byte{}; });
+  if (static_cast<std::size_t>(chosen) * size != record.bytes.size()) return false;
+  Payload dense = allocate(mask->bytes.size() * size);
+  std::ranges::fill(dense.bytes, std::byte{});
+  const std::byte* next = record.bytes.data();
+  for (std::size_t index = 0; index < mask->bytes.size(); ++index) {
+    if (mask->bytes[index] == std::byte{}) continue;
+    std::memcpy(&dense.bytes[index * size], next, size);
+    next += size;
+  }
+  record.bytes = dense.bytes;
+  record.owner = std::move(dense.owner);
+  record.mask = std::make_shared<const Record>(*std::move(mask));
+  record.lossy = true;
+  return true;
+}
+
 /// Gives the bytes their meaning. False if they do not fit the shape.
-bool apply_layout(Layout layout, Record& record) {
-  switch (layout) {
+bool apply_layout(AttemptView& view, const FoundRow& found, Record& record) {
+  switch (found.row.layout) {
     case Layout::dense:
       return product(element_size(record.dtype), record.shape) == record.bytes.size();
     case Layout::sparse_coo:
       return unpack_sparse(record);
     case Layout::masked:
-      break;
+      return unpack_masked(load_mask(view, found), record);
   }
-  throw Error(fmt::format("{} at step {} is stored under a mask, which this release cannot read.",
-                          printable(record.name), record.step));
+  return false;
 }
 
 std::vector<FoundRow> find_parts(AttemptView& view, const FoundRow& last) {
@@ -88,10 +127,30 @@ std::vector<FoundRow> find_parts(AttemptView& view, const FoundRow& last) {
   return parts;
 }
 
-TensorView stored_values(const Record& tensor, std::int64_t& count) {
-  count = static_cast<std::int64_t>(tensor.bytes.size() / element_size(tensor.dtype));
-  return {.data = tensor.bytes.data(), .dtype = tensor.dtype, .shape = {&count, 1}};
-}
+/// The elements that were stored, in a row.
+class StoredValues {
+ public:
+  explicit StoredValues(const Record& tensor) : dtype_(tensor.dtype), bytes_(tensor.bytes) {
+    const std::size_t size = element_size(dtype_);
+    if (tensor.mask) {
+      for (std::size_t index = 0; index < tensor.mask->bytes.size(); ++index) {
+        if (tensor.mask->bytes[index] == std::byte{}) continue;
+        std::ranges::copy(bytes_.subspan(index * size, size), std::back_inserter(chosen_));
+      }
+      bytes_ = chosen_;
+    }
+    count_ = static_cast<std::int64_t>(bytes_.size() / size);
+  }
+
+  [[nodiscard]] std::int64_t count() const { return count_; }
+  [[nodiscard]] TensorView view() const { return {bytes_.data(), dtype_, {&count_, 1}}; }
+
+ private:
+  DType dtype_;
+  std::span<const std::byte> bytes_;
+  std::vector<std::byte> chosen_;
+  std::int64_t count_ = 0;
+};
 
 std::uint64_t implied_zeros(const Record& tensor, std::int64_t stored) {
   if (!tensor.sparse) return 0;
@@ -160,23 +219,25 @@ std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
   record.bytes = payload->bytes;
   record.owner = std::move(payload->owner);
   record.lossy = payload->lossy;
-  if (!apply_layout(row.layout, record)) {
-    found.segment->fault_at(row, found.number, "its bytes do not fit its shape").raise();
+  if (!apply_layout(view, found, record)) {
+    found.segment->fault_at(row, found.number, "its bytes do not fit its shape or its mask")
+        .raise();
   }
   return record;
 }
 
 Stats stats_of(const Record& tensor) {
-  std::int64_t count = 0;
-  Stats stats = compute_stats(stored_values(tensor, count));
-  if (const std::uint64_t zeros = implied_zeros(tensor, count)) stats.merge(stats_of_zeros(zeros));
+  const StoredValues values(tensor);
+  Stats stats = compute_stats(values.view());
+  if (const std::uint64_t zeros = implied_zeros(tensor, values.count()))
+    stats.merge(stats_of_zeros(zeros));
   return stats;
 }
 
 void add_to_bins(const Record& tensor, BinCounts& bins) {
-  std::int64_t count = 0;
-  bins.add(stored_values(tensor, count));
-  bins.add_zeros(implied_zeros(tensor, count));
+  const StoredValues values(tensor);
+  bins.add(values.view());
+  bins.add_zeros(implied_zeros(tensor, values.count()));
 }
 
 }  // namespace tensortap::detail

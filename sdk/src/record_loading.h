@@ -23,7 +23,7 @@ struct Payload {
 std::optional<Payload> load_payload(AttemptView& view, const FoundRow& found);
 std::optional<Record> load_record(AttemptView& view, const FoundRow& found);
 
-// A sparse tensor counts with its zeros.
+// A sparse tensor counts with its zeros, and a masked one without.
 Stats stats_of(const Record& tensor);
 void add_to_bins(const Record& tensor, BinCounts& bins);
 

@@ -48,6 +48,7 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
     const std::shared_ptr<Hooks> hooks = hooks_.lock();
     if (!hooks || !hooks->any_due()) return;
     offer_parameters_once(*hooks);
+    offer_weights(*hooks, gradient_site, parameter);
     offer(*hooks, gradient_site, parameter.grad(), {.provisional = true});
   }
 

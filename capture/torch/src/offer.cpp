@@ -124,6 +124,15 @@ void offer(Hooks& hooks, Site* site, const at::Tensor& tensor, Take take) noexce
   }
 }
 
+void offer_weights(Hooks& hooks, Site* site, const at::Tensor& parameter) noexcept {
+  if (site == nullptr || (hooks.wanted(*site) & want_weights) == 0) return;
+  try {
+    hooks.give_weights(*site, view_of(made_plain(parameter)));
+  } catch (const std::exception&) {
+    // The gradient is then stored whole.
+  }
+}
+
 void announce(Hooks& hooks, Site* site, const at::Tensor& tensor) noexcept {
   if (site == nullptr || !hooks.surveying()) return;
   const std::optional<DType> dtype = dtype_from(tensor.scalar_type());

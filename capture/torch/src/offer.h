@@ -10,6 +10,9 @@ namespace tensortap::detail {
 /// none does, only announces it. Ignores an undefined tensor.
 void offer(Hooks& hooks, Site* site, const at::Tensor& tensor, Take take = {}) noexcept;
 
+/// Hands over the parameter whose gradient `site` is, if its mask is still to be made from it.
+void offer_weights(Hooks& hooks, Site* site, const at::Tensor& parameter) noexcept;
+
 /// Tells the survey of the first step that `site` will hold something like `tensor`.
 void announce(Hooks& hooks, Site* site, const at::Tensor& tensor) noexcept;
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -12,6 +14,10 @@ namespace tensortap {
 
 /// A setting's value: a number, text, a list or a mapping that keeps its order.
 using Value = nlohmann::ordered_json;
+
+/// A `param_filter` that is code. `test` gets the parameter's name for `param/*` and `grad/*`, and
+/// any other name whole. It is kept until the program ends, and any thread that records may call it.
+Value predicate(std::function<bool(std::string_view name)> test);
 
 /// Layers of settings, each a mapping or a YAML or JSON file. Later layers win.
 ///

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "settings/quantity.h"
 #include "settings/read_value.h"
 #include "tensortap/detail/text.h"
 
@@ -18,6 +19,7 @@ namespace {
 constexpr auto listener_types =
     std::to_array<std::string_view>({"tensor", "stats", "histogram", "norm"});
 constexpr auto formats = std::to_array<std::string_view>({"zstd", "bf16", "fp16", "mx8-e4m3"});
+constexpr auto mask_methods = std::to_array<std::string_view>({"random", "topk", "from_zeros"});
 
 /// A mapping with known fields. One that is null counts as absent.
 class Fields {
@@ -116,12 +118,46 @@ ListenerSpec read_listener(const Value& value, const Place& place) {
   return listener;
 }
 
+ParamFilter read_filter(const Value& value, const Place& place) {
+  if (value.size() == 1 && value.contains("predicate")) {
+    return {.predicate = read_text(value["predicate"], place)};
+  }
+  ParamFilter filter{.patterns = read_texts(value, place)};
+  check_patterns(filter.patterns, place);
+  return filter;
+}
+
+Value filter_to_value(const ParamFilter& filter) {
+  return filter.predicate.empty() ? Value(filter.patterns) : Value{{"predicate", filter.predicate}};
+}
+
+MaskMethod read_method(const Value& value, const Place& place) {
+  return static_cast<MaskMethod>(read_choice(value, place, mask_methods));
+}
+
+double read_share(const Value& value, const Place& place) {
+  double share = value.is_number() ? value.get<double>() : 0;
+  if (value.is_string()) share = parse_number(plain_word(value.get<std::string>())).value_or(0);
+  if (share > 0 && share <= 1) return share;
+  place.reject(value, "a number above 0 and at most 1");
+}
+
+SelectiveGradRule read_selection(const Value& value, const Place& place) {
+  const Fields fields(value, place, "a selective_grad rule", {"param_filter", "init_method", "fraction"});
+  SelectiveGradRule rule;
+  fields.read("param_filter", rule.param_filter, read_filter);
+  fields.read("init_method", rule.init_method, read_method);
+  if (fields.read("fraction", rule.fraction, read_share) && rule.init_method == MaskMethod::from_zeros) {
+    place.key("fraction").fail("has no meaning with from_zeros, which takes every non-zero weight. Remove it.");
+  }
+  return rule;
+}
+
 CompressionRule read_rule(const Value& value, const Place& place) {
   const Fields fields(value, place, "a compression rule", {"format", "param_filter"});
   CompressionRule rule;
   fields.require("format", rule.format, read_format, "zstd");
-  fields.require("param_filter", rule.param_filter, read_texts, "\"act/*\"");
-  check_patterns(rule.param_filter, place.key("param_filter"));
+  fields.require("param_filter", rule.param_filter, read_filter, "\"act/*\"");
   return rule;
 }
 
@@ -158,7 +194,22 @@ Value to_value(std::span<const CompressionRule> rules) {
   for (const CompressionRule& rule : rules) {
     Value& item = list.emplace_back(Value::object());
     item["format"] = formats.at(static_cast<std::size_t>(rule.format) - 1);
-    item["param_filter"] = rule.param_filter;
+    item["param_filter"] = filter_to_value(rule.param_filter);
+  }
+  return list;
+}
+
+std::vector<SelectiveGradRule> read_selective_grad(const Value& value, const Place& place) {
+  return read_list(value, place, read_selection);
+}
+
+Value to_value(std::span<const SelectiveGradRule> rules) {
+  Value list = Value::array();
+  for (const SelectiveGradRule& rule : rules) {
+    Value& item = list.emplace_back(Value::object());
+    if (!rule.param_filter.empty()) item["param_filter"] = filter_to_value(rule.param_filter);
+    item["init_method"] = mask_methods.at(static_cast<std::size_t>(rule.init_method));
+    if (rule.init_method != MaskMethod::from_zeros) item["fraction"] = rule.fraction;
   }
   return list;
 }

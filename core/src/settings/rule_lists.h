@@ -17,4 +17,7 @@ Value to_value(std::span<const ListenerSpec> listeners);
 std::vector<CompressionRule> read_compression(const Value& value, const Place& place);
 Value to_value(std::span<const CompressionRule> rules);
 
+std::vector<SelectiveGradRule> read_selective_grad(const Value& value, const Place& place);
+Value to_value(std::span<const SelectiveGradRule> rules);
+
 }  // namespace tensortap::detail

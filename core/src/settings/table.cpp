@@ -102,6 +102,7 @@ constexpr std::array table = {
     row<&Settings::run_if_exists, Choice<if_exists>>("run.if_exists", never),
     row<&Settings::listeners, List<read_listeners>>("listeners", any_time),
     row<&Settings::compression, List<read_compression>>("compression", any_time),
+    row<&Settings::selective_grad, List<read_selective_grad>>("selective_grad", any_time),
 };
 
 }  // namespace

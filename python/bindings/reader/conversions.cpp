@@ -151,6 +151,7 @@ nb::dict to_python(Record record) {
                           record.bytes.size());
     fields["_bytes"] = shared_array(bytes, std::move(record.owner));
   }
+  if (record.mask) fields["mask"] = to_python(*record.mask);
   if (record.sparse) {
     fields["_sparse"] =
         nb::make_tuple(record.sparse->dimensions, to_array(std::move(record.sparse->indices)));

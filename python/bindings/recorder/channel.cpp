@@ -63,6 +63,7 @@ void Channel::take(nb::handle tensor, std::uint32_t call, bool provisional) cons
 void bind_channel(nb::module_& module) {
   module.attr("WANT_ALL") = int{detail::want_all};
   module.attr("WANT_REDUCED") = detail::want_stats | detail::want_histogram;
+  module.attr("WANT_WEIGHTS") = int{detail::want_weights};
   nb::class_<Channel>(module, "Channel")
       .def("wanted", &Channel::wanted)
       .def("selected",
@@ -73,6 +74,10 @@ void bind_channel(nb::module_& module) {
       .def("take", &Channel::take)
       .def("take_memory", &take_memory)
       .def("take_sparse", &take_sparse)
+      .def("give_weights", [](const Channel& self, nb::handle memory) {
+        const ValueView view(memory);
+        if (view && self.site() != nullptr) self.hooks().give_weights(*self.site(), *view);
+      })
       .def("step_token", [](const Channel& self) { return self.hooks().step_token(); })
       .def("skip",
            [](const Channel& self, std::string_view why, std::uint32_t call, bool provisional) {

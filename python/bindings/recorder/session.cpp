@@ -167,6 +167,18 @@ void bind_recording(nb::class_<Session>& session) {
 }
 
 void bind_settings(nb::module_& module, nb::class_<Session>& session) {
+  module.def("predicate", [](nb::object test) {
+    // Never freed, like the library's own hold on it.
+    const auto ask = [kept = test.release()](std::string_view name) {
+      const nb::gil_scoped_acquire gil;
+      try {
+        return nb::cast<bool>(call_uncompiled(kept, readable(name)));
+      } catch (...) {
+        throw Error(describe_failure());
+      }
+    };
+    return predicate(ask).dump();
+  });
   nb::class_<Overrides>(module, "Overrides").def("end", [](Overrides& self) {
     self.scope.reset();
   });

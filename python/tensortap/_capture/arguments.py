@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
+from tensortap._capture import predicates
 from tensortap._errors import BadValueError
 
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -61,6 +62,8 @@ def _plain(value: Any) -> object:
         return dict(value)
     if isinstance(value, Sequence | set | frozenset) and not isinstance(value, bytes | bytearray):
         return list(value)
+    if callable(value):
+        return predicates.as_setting(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"a {type(value).__name__} is no number, text, list or mapping")

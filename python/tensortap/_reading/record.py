@@ -41,11 +41,13 @@ class Record:
     """PyTorch's name without `torch.`. Like `shape`, it is the tensor's, whatever the kind."""
     shape: tuple[int, ...]
     lossy: bool
-    """Whether compression has changed the values."""
+    """Whether compression or a mask has changed the values."""
     stats: Stats | None = None
     """Set if `kind` is `stats`."""
     histogram: Histogram | None = None
     """Set if `kind` is `histogram`."""
+    mask: NDArray[np.bool_] | None = None
+    """For a gradient stored under `selective_grad`: true where it has values. The rest are zero."""
     _bytes: NDArray[np.uint8] | None = None
     _sparse: tuple[int, NDArray[np.int64]] | None = None  # sparse dimensions, flat indices
 
@@ -131,4 +133,6 @@ def make_record(fields: dict[str, Any]) -> Record:
         fields["stats"] = Stats(**fields["stats"])
     if "histogram" in fields:
         fields["histogram"] = Histogram(**fields["histogram"])
+    if "mask" in fields:
+        fields["mask"] = make_record(fields["mask"]).numpy()
     return Record(**fields)

@@ -29,7 +29,7 @@ struct Record {
   std::int64_t ns_since_epoch = 0;
   DType dtype = DType::float32;  ///< of the tensor, whatever the kind; so is the shape
   std::vector<std::int64_t> shape;
-  bool lossy = false;  ///< compression has changed the values
+  bool lossy = false;  ///< compression or a mask has changed the values
 
   std::optional<Stats> stats;          ///< for Kind::stats
   std::optional<Histogram> histogram;  ///< for Kind::histogram
@@ -45,6 +45,10 @@ struct Record {
     std::vector<std::int64_t> indices;  ///< [dimensions][number of entries]
   };
   std::optional<Sparse> sparse;
+
+  /// For a gradient stored under `selective_grad`: the boolean tensor that is true where `bytes`
+  /// has its values. The other elements are zero.
+  std::shared_ptr<const Record> mask;
 
   /// A dense tensor, valid while this record is. Throws Error for any other record.
   [[nodiscard]] TensorView view() const;

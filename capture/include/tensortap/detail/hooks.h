@@ -22,6 +22,7 @@ enum Want : std::uint8_t {
   want_histogram = 1U << 2U,
   want_custom = 1U << 3U,
   want_all = want_whole | want_stats | want_histogram | want_custom,
+  want_weights = 1U << 4U,  ///< with `want_whole`, for a gradient: see `give_weights`
 };
 
 struct Take {
@@ -80,6 +81,9 @@ class Hooks {
   /// Counts what is wanted of `site` as dropped, with the reason `unsupported`, and warns once
   /// for each `why`, such as "it is a meta tensor, which has no values".
   virtual void skip(Site& site, std::string_view why, Take take) noexcept = 0;
+  /// The parameter whose gradient `site` is, from which `selective_grad` makes its mask. Without it
+  /// the gradient is stored whole.
+  virtual void give_weights(Site& site, const TensorView& weights) noexcept = 0;
   /// Stores the reductions that provisional takes held back. A step's end does so too.
   virtual void settle() noexcept = 0;
 

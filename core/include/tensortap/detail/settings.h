@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tensortap/detail/param_filter.h"
 #include "tensortap/detail/payload.h"
 
 namespace tensortap::detail {
@@ -39,9 +40,19 @@ void validate(const ListenerSpec& listener);
 
 struct CompressionRule {
   Encoding format = Encoding::zstd;
-  std::vector<std::string> param_filter{};
+  ParamFilter param_filter{};
 
   bool operator==(const CompressionRule&) const = default;
+};
+
+enum class MaskMethod : std::uint8_t { random, topk, from_zeros };
+
+struct SelectiveGradRule {
+  ParamFilter param_filter{};  ///< empty for the default
+  MaskMethod init_method = MaskMethod::random;
+  double fraction = 0.1;
+
+  bool operator==(const SelectiveGradRule&) const = default;
 };
 
 /// Every setting, checked and typed. The initialisers are the defaults.
@@ -60,6 +71,7 @@ struct Settings {
   IfExists run_if_exists = IfExists::resume;
   std::vector<ListenerSpec> listeners;
   std::vector<CompressionRule> compression;
+  std::vector<SelectiveGradRule> selective_grad;
 };
 
 inline constexpr std::uint64_t min_ring_size = std::uint64_t{64} << 10U;

@@ -77,6 +77,9 @@ class Attachment:
     def holds(self, model: nn.Module) -> bool:
         return unwrap(model) is self.root
 
+    def parameter(self, name: str) -> torch.Tensor | None:
+        return self._structure.parameters.get(name)
+
     def add(self, optimizers: list[Optimizer], scaler: GradScaler | None) -> None:
         self.state.scaler = scaler or self.state.scaler
         for optimizer in optimizers:

@@ -14,6 +14,7 @@ from tensortap._capture.pytorch.backward import BackwardWatch
 from tensortap._capture.pytorch.parts import tensor_parts
 from tensortap._capture.pytorch.places import Places
 from tensortap._capture.pytorch.structure import Structure
+from tensortap._recorder_ext import WANT_WEIGHTS
 
 
 @dataclass(slots=True)
@@ -46,6 +47,9 @@ class ModelState:
         wanted = structure.parameters if may_want(b"grad/") else {}
         channel = self._places.channel
         self._backward.hook({k: v for k, v in wanted.items() if channel(f"grad/{k}").wanted()})
+        for name, parameter in wanted.items():
+            if (gradient := channel(f"grad/{name}")).wanted() & WANT_WEIGHTS and not is_lazy(parameter):
+                tensors.give_weights(gradient, parameter)
 
     def detach(self) -> None:
         self._backward.hook({})

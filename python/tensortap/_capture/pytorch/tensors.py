@@ -1,6 +1,7 @@
 """Finds the values of any tensor that the extension cannot read as it is."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeAlias
 
 import torch
@@ -108,6 +109,13 @@ def take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None
         _take(channel, private.unwrap_tensor(tensor), call, provisional)
     except (_NoValues, RuntimeError) as error:
         channel.skip(_reason(error), call, provisional)
+
+
+def give_weights(channel: Channel, parameter: Tensor) -> None:
+    """For the mask of its gradient, which is stored whole if this fails."""
+    with suppress(_NoValues, RuntimeError), private.unobserved():
+        on_host = to_host(_plain(private.unwrap_tensor(parameter)))
+        channel.give_weights(_memory(on_host))
 
 
 def log_tensor(log: Callable[[bytes, object], bool], name: str, tensor: Tensor) -> None:
