@@ -72,8 +72,8 @@ class Borrowed {
 
 }  // namespace
 
-wire::Label Emitter::label_for(const Site& site, const Moment& moment, Take take, Kind kind, Series series,
-                      DType dtype) noexcept {
+wire::Label Emitter::label_for(const Site& site, const Moment& moment, Take take, Kind kind,
+                               Series series, DType dtype) noexcept {
   return {.step = moment.step,
           .mode = moment.mode,
           .attributes = site.attributes_id.load(std::memory_order_relaxed),
@@ -90,7 +90,8 @@ Outcome Emitter::take(Site& site, const Source& source, const Moment& moment, Ta
   for (const Output& output : route.outputs) {
     if (want_of(output.type) != want_whole || !is_wanted(output, moment, take)) continue;
     std::optional<Outcome> sent;
-    if (route.selection != nullptr) sent = send_masked(site, *output.target, route, source, moment, take);
+    if (route.selection != nullptr)
+      sent = send_masked(site, *output.target, route, source, moment, take);
     if (!sent) sent = send_whole(site, *output.target, source, moment, take, route.encoding);
     outcome = join(outcome, *sent);
   }

@@ -55,14 +55,17 @@ class Emitter {
     std::vector<std::byte> histogram;
   };
 
-  static wire::Label label_for(const Site& site, const Moment& moment, Take take, Kind kind, Series series, DType dtype) noexcept;
+  static wire::Label label_for(const Site& site, const Moment& moment, Take take, Kind kind,
+                               Series series, DType dtype) noexcept;
 
   Outcome send_whole(Site& site, Site& target, const Source& source, const Moment& moment,
                      Take take, Encoding encoding) noexcept;
   /// Nothing if the gradient is to be stored whole after all.
-  std::optional<Outcome> send_masked(Site& site, Site& target, const Route& route, const Source& source, const Moment& moment, Take take);
+  std::optional<Outcome> send_masked(Site& site, Site& target, const Route& route,
+                                     const Source& source, const Moment& moment, Take take);
   /// Returns the id of the attributes that point to it, or 0.
-  std::uint32_t send_mask(const Site& site, Site& target, const Mask& mask, std::span<const std::int64_t> shape, const Moment& moment);
+  std::uint32_t send_mask(const Site& site, Site& target, const Mask& mask,
+                          std::span<const std::int64_t> shape, const Moment& moment);
   Outcome send_reduction(const Reduction& reduction);
   Outcome send_number(Site& site, double number, const Moment& moment, Take take) noexcept;
   void hold(Reduction& reduction);

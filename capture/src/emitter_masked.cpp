@@ -53,9 +53,10 @@ std::optional<Outcome> Emitter::send_masked(Site& site, Site& target, const Rout
   entry->mask.gather(source.values, chosen);
   const auto size = static_cast<std::int64_t>(chosen.size());
   const TensorView part{.data = chosen.data(), .dtype = DType::uint8, .shape = {&size, 1}};
-  Message message{.label = label_for(site, moment, take, Kind::tensor, Series::tensors, source.values.dtype),
-                  .shape = source.shape,
-                  .parts = {&part, 1}};
+  Message message{
+      .label = label_for(site, moment, take, Kind::tensor, Series::tensors, source.values.dtype),
+      .shape = source.shape,
+      .parts = {&part, 1}};
   message.label.attributes = entry->attributes_id;
   message.label.layout = Layout::masked;
   message.label.encoding = route.encoding;

@@ -36,13 +36,15 @@ void for_each_magnitude(const TensorView& tensor, const Visit& visit) {
     widen(tensor.dtype, bytes, std::span(values).first(count));
     for (std::uint64_t index = 0; index < count; ++index) {
       const double value = values[index];
-      visit(first + index, std::isnan(value) ? std::numeric_limits<double>::infinity() : std::abs(value));
+      visit(first + index,
+            std::isnan(value) ? std::numeric_limits<double>::infinity() : std::abs(value));
     }
   });
 }
 
 std::uint64_t share_of(std::uint64_t size, double fraction) noexcept {
-  const auto rounded = static_cast<std::uint64_t>(std::llround(static_cast<double>(size) * fraction));
+  const auto rounded =
+      static_cast<std::uint64_t>(std::llround(static_cast<double>(size) * fraction));
   return std::min(std::max<std::uint64_t>(rounded, 1), size);
 }
 
@@ -77,8 +79,10 @@ Mask Mask::from_weights(const TensorView& weights, const SelectiveGradRule& rule
   std::uint64_t ties = 0;  // how many that equal the threshold are chosen: the first ones
   if (rule.init_method == MaskMethod::topk && mask.size_ > 0) {
     std::vector<double> magnitudes(mask.size_);
-    for_each_magnitude(weights, [&](std::uint64_t index, double value) { magnitudes[index] = value; });
-    const auto last = magnitudes.begin() + static_cast<std::ptrdiff_t>(share_of(mask.size_, rule.fraction) - 1);
+    for_each_magnitude(weights,
+                       [&](std::uint64_t index, double value) { magnitudes[index] = value; });
+    const auto last =
+        magnitudes.begin() + static_cast<std::ptrdiff_t>(share_of(mask.size_, rule.fraction) - 1);
     std::ranges::nth_element(magnitudes, last, std::greater());
     threshold = *last;
     ties = static_cast<std::uint64_t>(std::count(magnitudes.begin(), last + 1, threshold));
@@ -110,7 +114,8 @@ void Mask::gather(const TensorView& tensor, std::vector<std::byte>& out) const {
   for_each_block(tensor, [&](std::uint64_t first, std::uint64_t count, const std::byte* bytes) {
     for (std::uint64_t base = 0; base < count; base += 64) {
       for (std::uint64_t left = words_[(first + base) / 64]; left != 0; left &= left - 1) {
-        std::memcpy(next, bytes + ((base + static_cast<unsigned>(std::countr_zero(left))) * size), size);
+        std::memcpy(next, bytes + ((base + static_cast<unsigned>(std::countr_zero(left))) * size),
+                    size);
         next += size;
       }
     }
@@ -123,9 +128,11 @@ GradientMasks::Entry* GradientMasks::look_up(const Site& gradient, const Selecti
   return found == entries_.end() ? nullptr : &found->second;
 }
 
-GradientMasks::Entry* GradientMasks::add(const Site& gradient, const SelectiveGradRule& rule, Mask mask) {
+GradientMasks::Entry* GradientMasks::add(const Site& gradient, const SelectiveGradRule& rule,
+                                         Mask mask) {
   const std::scoped_lock lock(mutex_);
-  return &entries_.try_emplace({&gradient, rule.init_method, rule.fraction}, std::move(mask)).first->second;
+  return &entries_.try_emplace({&gradient, rule.init_method, rule.fraction}, std::move(mask))
+              .first->second;
 }
 
 bool GradientMasks::needs_weights(const Site& gradient, const SelectiveGradRule& rule) {

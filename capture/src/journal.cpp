@@ -47,7 +47,8 @@ std::uint32_t Journal::intern(std::string_view text) noexcept {
 
 std::string Journal::interned(std::uint32_t id) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(interned_, [&](const auto& entry) { return entry.second == id; });
+  const auto found =
+      std::ranges::find_if(interned_, [&](const auto& entry) { return entry.second == id; });
   return id == 0 || found == interned_.end() ? "" : found->first;
 }
 

@@ -25,9 +25,11 @@ bool is_due(const ListenerSpec& listener, std::int64_t step, std::string_view mo
 /// Whether the default `param_filter` of `selective_grad` takes this name.
 bool is_usual_weight(std::string_view name) {
   std::string lower(name);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return std::ranges::none_of(std::array{"embedding", "norm", "lm_head", "pe_helper"},
-                              [&](const char* word) { return lower.find(word) != std::string::npos; });
+  for (char& letter : lower)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return std::ranges::none_of(
+      std::array{"embedding", "norm", "lm_head", "pe_helper"},
+      [&](const char* word) { return lower.find(word) != std::string::npos; });
 }
 
 ListenerSet& set_for(Route& route, ListenerType type) noexcept {
@@ -84,7 +86,7 @@ const Plan& Planner::plan(std::string_view mode) {
             .policy = {.on_full = settings.ring_on_full, .timeout = settings.ring_block_timeout},
             .listeners = custom_,
             .compression = settings.compression,
- .selective_grad = settings.selective_grad};
+            .selective_grad = settings.selective_grad};
   std::ranges::copy(settings.listeners, std::back_inserter(plan.listeners));
   if (plan.listeners.size() > max_listeners) {
     throw BadValueError(
@@ -127,7 +129,8 @@ bool Planner::passes(const ParamFilter& filter, std::string_view name) {
     return filter.matches(name);
   } catch (const std::exception& error) {
     warnings_.once(filter.predicate, [&] {
-      return fmt::format("A param_filter failed on {}, so its rule is not applied there: {}", name, error.what());
+      return fmt::format("A param_filter failed on {}, so its rule is not applied there: {}", name,
+                         error.what());
     });
     return false;
   }

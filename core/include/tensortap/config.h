@@ -16,7 +16,8 @@ namespace tensortap {
 using Value = nlohmann::ordered_json;
 
 /// A `param_filter` that is code. `test` gets the parameter's name for `param/*` and `grad/*`, and
-/// any other name whole. It is kept until the program ends, and any thread that records may call it.
+/// any other name whole. It is kept until the program ends, and any thread that records may call
+/// it.
 Value predicate(std::function<bool(std::string_view name)> test);
 
 /// Layers of settings, each a mapping or a YAML or JSON file. Later layers win.

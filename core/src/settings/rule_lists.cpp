@@ -143,12 +143,15 @@ double read_share(const Value& value, const Place& place) {
 }
 
 SelectiveGradRule read_selection(const Value& value, const Place& place) {
-  const Fields fields(value, place, "a selective_grad rule", {"param_filter", "init_method", "fraction"});
+  const Fields fields(value, place, "a selective_grad rule",
+                      {"param_filter", "init_method", "fraction"});
   SelectiveGradRule rule;
   fields.read("param_filter", rule.param_filter, read_filter);
   fields.read("init_method", rule.init_method, read_method);
-  if (fields.read("fraction", rule.fraction, read_share) && rule.init_method == MaskMethod::from_zeros) {
-    place.key("fraction").fail("has no meaning with from_zeros, which takes every non-zero weight. Remove it.");
+  if (fields.read("fraction", rule.fraction, read_share) &&
+      rule.init_method == MaskMethod::from_zeros) {
+    place.key("fraction")
+        .fail("has no meaning with from_zeros, which takes every non-zero weight. Remove it.");
   }
   return rule;
 }

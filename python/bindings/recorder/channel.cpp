@@ -74,10 +74,11 @@ void bind_channel(nb::module_& module) {
       .def("take", &Channel::take)
       .def("take_memory", &take_memory)
       .def("take_sparse", &take_sparse)
-      .def("give_weights", [](const Channel& self, nb::handle memory) {
-        const ValueView view(memory);
-        if (view && self.site() != nullptr) self.hooks().give_weights(*self.site(), *view);
-      })
+      .def("give_weights",
+           [](const Channel& self, nb::handle memory) {
+             const ValueView view(memory);
+             if (view && self.site() != nullptr) self.hooks().give_weights(*self.site(), *view);
+           })
       .def("step_token", [](const Channel& self) { return self.hooks().step_token(); })
       .def("skip",
            [](const Channel& self, std::string_view why, std::uint32_t call, bool provisional) {

@@ -36,4 +36,6 @@ def as_setting(test: Callable[..., object]) -> object:
     def on_names(name: str) -> bool:
         return bool(test(name))
 
-    return json.loads(_recorder_ext.predicate(on_parameters if _takes_parameter(test) else on_names))
+    return json.loads(
+        _recorder_ext.predicate(on_parameters if _takes_parameter(test) else on_names)
+    )

@@ -48,7 +48,9 @@ class ModelState:
         channel = self._places.channel
         self._backward.hook({k: v for k, v in wanted.items() if channel(f"grad/{k}").wanted()})
         for name, parameter in wanted.items():
-            if (gradient := channel(f"grad/{name}")).wanted() & WANT_WEIGHTS and not is_lazy(parameter):
+            if (gradient := channel(f"grad/{name}")).wanted() & WANT_WEIGHTS and not is_lazy(
+                parameter
+            ):
                 tensors.give_weights(gradient, parameter)
 
     def detach(self) -> None:
