@@ -19,10 +19,11 @@ using namespace std::chrono_literals;
 
 bool is_ours(const fs::path& file) {
   static const std::vector<std::string> patterns{
-      "attempt.json",  "status.json",  "gaps.json*",        "lock",
-      "ledger*",       "params.yaml*", "writer.log",        "available_tensor_names.txt*",
-      "values-[0-9]*", "stats-[0-9]*", "histograms-[0-9]*", "tensors-[0-9]*",
-      "window-[0-9]*", "alerts.json*"};
+      "attempt.json",   "status.json",   "gaps.json*",
+      "lock",           "*.draft",       "ledger*",
+      "params.yaml*",   "writer.log",    "available_tensor_names.txt*",
+      "values-[0-9]*",  "stats-[0-9]*",  "histograms-[0-9]*",
+      "tensors-[0-9]*", "window-[0-9]*", "alerts.json*"};
   return glob_match_any(patterns, file.filename().string());
 }
 

@@ -149,7 +149,7 @@ TEST(Settings, MappingsMergeListsConcatenateAndNullRemoves) {
   EXPECT_FALSE(settings.writer_fsync);
   EXPECT_EQ(first_patterns(settings), (Words{"code", "one", "two"}));
   EXPECT_EQ(settings.listeners[0].name, "norm");
-  EXPECT_EQ(settings.compression, (std::vector<CompressionRule>{{Encoding::mx8_e4m3, {"b"}}}));
+  EXPECT_EQ(settings.compression, (std::vector<CompressionRule>{{Encoding::mx8_e4m3, {{"b"}}}}));
 }
 
 TEST(Settings, ACustomListenerOrAnEmptyListStopsTheDefaultOne) {

@@ -70,9 +70,12 @@ std::chrono::nanoseconds read_duration(const Value& value, const Place& place) {
 
 std::size_t read_choice(const Value& value, const Place& place,
                         std::span<const std::string_view> words) {
-  std::string word = word_of(value);
-  std::ranges::replace(word, '_', '-');
-  const auto found = std::ranges::find(words, word);
+  const auto dashed = [](std::string_view text) {
+    std::string word(text);
+    std::ranges::replace(word, '_', '-');
+    return word;
+  };
+  const auto found = std::ranges::find(words, dashed(word_of(value)), dashed);
   if (found != words.end()) return static_cast<std::size_t>(found - words.begin());
   place.reject(value, alternatives(std::vector<std::string>(words.begin(), words.end())));
 }
