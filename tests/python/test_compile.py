@@ -154,7 +154,7 @@ def test_a_view_that_is_changed_in_place_keeps_its_gradient(one_step, stored, re
 def test_cond_and_vmap_still_compile(one_step, stored):
     def function(x):
         x = torch.cond(x.sum() > 0, lambda x: model["a"](x), lambda x: -x, (x,))
-        return torch.vmap(model["b"], in_dims=1)(x)
+        return torch.vmap(lambda row: model["b"](row), in_dims=1)(x)
 
     model, x = nn.ModuleDict({"a": nn.Tanh(), "b": nn.Sigmoid()}), torch.rand(3, 4)
     with one_step(model, "act/*"):
