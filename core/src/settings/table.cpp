@@ -50,6 +50,24 @@ struct Time {
   static Value show(std::chrono::nanoseconds time) { return format_duration(time); }
 };
 
+/// How many times larger one thing is than another.
+struct Factor {
+  static Value read(const Value& value, const Place& place, std::int64_t& out) {
+    out = read_integer(value, place);
+    if (out < 2) place.reject(value, "a whole number of at least 2");
+    return out;
+  }
+  static Value show(std::int64_t factor) { return factor; }
+};
+
+struct Patterns {
+  static Value read(const Value& value, const Place& place, std::vector<std::string>& out) {
+    out = read_texts(value, place);
+    return out;
+  }
+  static Value show(const std::vector<std::string>& patterns) { return patterns; }
+};
+
 /// An enumeration, whose values `Words` names in order.
 template <const auto& Words>
 struct Choice {
@@ -100,6 +118,9 @@ constexpr std::array table = {
     row<&Settings::store_max_size, Unset<Size<64 * kib>, none>>("store.max_size", never),
     row<&Settings::store_min_free, Unset<Size<0>, automatic>>("store.min_free", never),
     row<&Settings::run_if_exists, Choice<if_exists>>("run.if_exists", never),
+    row<&Settings::alerts_enabled, Flag>("alerts.enabled", never),
+    row<&Settings::alerts_spike_factor, Factor>("alerts.spike_factor", never),
+    row<&Settings::alerts_ignore, Patterns>("alerts.ignore", never),
     row<&Settings::listeners, List<read_listeners>>("listeners", any_time),
     row<&Settings::compression, List<read_compression>>("compression", any_time),
     row<&Settings::selective_grad, List<read_selective_grad>>("selective_grad", any_time),

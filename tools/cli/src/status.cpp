@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "alert_report.h"
 #include "commands.h"
 #include "json.h"
 #include "loss_advice.h"
@@ -151,10 +152,12 @@ Exit status(const Options& options) {
     note(fmt::format("cannot say which records are missing: {}", error.what()));
     gaps_known = false;
   }
+  const AlertReport alerts(reader);
   if (options.json) {
     auto members = members_of_state(status.state, status);
     members.emplace_back("ranks", to_json(status.ranks));
     members.emplace_back("gaps", gaps_known ? to_json(gaps) : Json());
+    members.emplace_back("alerts", alerts.json());
     print_line(Json::object(members).text());
   } else {
     print_line(fmt::format("{}: {}", options.run, to_string(status.state)));
@@ -165,11 +168,13 @@ Exit status(const Options& options) {
     if (!status.ranks.empty()) print_ranks(status);
     if (!problems.empty()) print_line();
     for (const std::string& problem : problems) print_line(problem);
+    alerts.print(options.run);
     print_losses(status, gaps);
     print_gaps(gaps);
   }
   const bool lost = status.dropped + status.abandoned > 0;
-  return lost || !problems.empty() || !gaps_known ? Exit::finding : Exit::done;
+  return lost || alerts.is_finding() || !problems.empty() || !gaps_known ? Exit::finding
+                                                                         : Exit::done;
 }
 
 }  // namespace tensortap::cli

@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 
+#include "alerter.h"
 #include "piece_decoder.h"
 #include "publisher.h"
 #include "tensortap/detail/attempt_files.h"
@@ -37,6 +38,7 @@ class Drain {
         journal_(memory),
         decoder_(journal_),
         publisher_(attempt, journal_, consumer_),
+        alerter_(attempt, settings),
         batch_bytes_(std::min(largest_batch,
                               std::uint64_t{memory.regions().arena_units} * ring::unit / 8)) {}
 
@@ -48,6 +50,7 @@ class Drain {
     while (mailbox_.ending == RunState::running && memory_.producer_alive()) serve_one_round();
 
     finish_storing();
+    settle_alerts(Alerter::Moment::end);
     if (!publisher_.publish_end(progress_) && progress_.problem.empty()) {
       set_problem("cannot write the run's status in " + attempt_.string());
     }
@@ -71,10 +74,12 @@ class Drain {
     const bool healthy = progress_.problem.empty();
     const bool caught_up = consumer_.position() >= claimed;
     if (flushing && (caught_up || !healthy)) {
+      settle_alerts(Alerter::Moment::flush);
       publisher_.publish(progress_);
       mailbox_.flush_answered = flush;
       consumer_.report_progress();
     } else {
+      if (healthy) settle_alerts(Alerter::Moment::commit);
       publisher_.publish_now_and_then(progress_);
     }
 
@@ -164,16 +169,21 @@ class Drain {
           entry->state == ring::State::committed ? decoder_.decode(*entry) : nullptr;
       if (piece == nullptr) continue;  // never stored, so counted as abandoned at the end
       store.append(entry->position, *piece);
+      alerter_.see(entry->position, *piece);
       progress_.step = piece->step;
       bytes += piece->bytes.size();
     }
     if (entries == 0) return false;
     store.commit();
     progress_.stored = store.stored();
+    settle_alerts(Alerter::Moment::commit);
     consumer_.release();
     set_problem("");
     return true;
   }
+
+  /// Every new alert passes through here, once.
+  void settle_alerts(Alerter::Moment moment) { alerter_.settle(moment); }
 
   void set_problem(const std::string& problem) {
     if (problem == progress_.problem && problem.empty() == (mailbox_.cannot_store == 0)) return;
@@ -191,6 +201,7 @@ class Drain {
   JournalReader journal_;
   PieceDecoder decoder_;
   Publisher publisher_;
+  Alerter alerter_;
   std::uint64_t batch_bytes_;
 
   std::optional<AttemptWriter> store_;

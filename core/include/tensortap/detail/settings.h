@@ -69,6 +69,9 @@ struct Settings {
   /// Unset: 5% of the disk or 10 GiB, whichever is less.
   std::optional<std::uint64_t> store_min_free;
   IfExists run_if_exists = IfExists::resume;
+  bool alerts_enabled = true;
+  std::int64_t alerts_spike_factor = 10;
+  std::vector<std::string> alerts_ignore;
   std::vector<ListenerSpec> listeners;
   std::vector<CompressionRule> compression;
   std::vector<SelectiveGradRule> selective_grad;
