@@ -10,7 +10,9 @@
 
 namespace tensortap::detail {
 
+namespace {
 using Json = nlohmann::ordered_json;
+}
 
 AlertFile read_alert_file(const std::filesystem::path& attempt) {
   const std::filesystem::path path = attempt / "alerts.json";

@@ -15,7 +15,7 @@ namespace {
 
 using detail::Clock;
 
-constexpr std::chrono::milliseconds poll_interval{50};
+constexpr std::chrono::milliseconds alert_poll_interval{50};
 
 bool has_ended(const detail::RunView& run) {
   const std::vector<detail::AttemptId> ids = run.attempts({});
@@ -41,7 +41,7 @@ std::vector<Alert> read_alerts(const detail::RunView& run, const Query& query) {
 }
 
 /// Not by the clock, since those of two hosts disagree.
-void put_in_order(std::vector<Alert>& alerts) {
+void sort_alerts(std::vector<Alert>& alerts) {
   std::ranges::stable_sort(alerts, {},
                            [](const Alert& alert) { return std::tie(alert.attempt, alert.step); });
 }
@@ -66,13 +66,13 @@ struct AlertFollower::State {
       const detail::AttemptId id{.rank = alert.rank, .attempt = alert.attempt};
       if (++present[id] > given[id]) fresh.push_back(std::move(alert));
     }
-    put_in_order(fresh);
+    sort_alerts(fresh);
     std::ranges::move(fresh, std::back_inserter(news));
     given = std::move(present);
     run_ended = ended;
     // Many ranks take long to look at, and are then looked at less often.
-    next_poll = began + std::clamp<Clock::duration>(10 * (Clock::now() - began), poll_interval,
-                                                    std::chrono::seconds(1));
+    next_poll = began + std::clamp<Clock::duration>(10 * (Clock::now() - began),
+                                                    alert_poll_interval, std::chrono::seconds(1));
   }
 };
 
@@ -105,7 +105,7 @@ bool AlertFollower::ended() const noexcept { return state_->run_ended && state_-
 
 std::vector<Alert> Reader::alerts(const Query& query) const {
   std::vector<Alert> alerts = read_alerts(*run_, query);
-  put_in_order(alerts);
+  sort_alerts(alerts);
   return alerts;
 }
 
