@@ -10,6 +10,8 @@ free_highway_from_libgcc() {
     -o "$1/lib/libhwy_routines.so"
   # Not in place: the file is a hard link into conda's package cache.
   patchelf --replace-needed libgcc_s.so.1 libhwy_routines.so --output "$highway.new" "$highway"
+  # auditwheel judges a symbol by the name of its version, whichever library supplies it.
+  python "$root/scripts/rename_symbol_version.py" "$highway.new" GCC_12.0.0 HWY_12.0.0
   mv "$highway.new" "$highway"
 }
 
