@@ -39,6 +39,28 @@ TEST(Attach, TakesTheSummedGradientBeforeClippingAndTheParameterBeforeTheUpdate)
   }
 }
 
+TEST(Attach, ValidatingInsideAStepOrEnteringItAgainTakesNothingTwice) {
+  torch::nn::BatchNorm1d model(3);
+  torch::optim::SGD optimizer(model->parameters(), 0.1);
+  const at::Tensor bias = model->bias.detach().clone();
+  CapturedRun run;
+  attach(run.recorder, *model);
+  {
+    const auto step = run.recorder.step(0);
+    model(torch::randn({5, 3})).sum().backward();
+    optimizer.step();
+    const auto validation = run.recorder.step(0, "validate");
+  }
+  {
+    const auto again = run.recorder.step(0);
+    model(torch::randn({5, 3}));
+  }
+  EXPECT_TRUE(run.holds("param/bias", 0, bias));
+  EXPECT_TRUE(run.holds("param/bias", 0, model->bias, {.mode = "validate"}));
+  EXPECT_TRUE(run.holds("buffer/running_mean", 0, model->running_mean));
+  EXPECT_EQ(run.reader().load_all("buffer/running_mean", 0).size(), 1U);
+}
+
 TEST(Attach, AStepWithoutBackwardHasParametersAndBuffers) {
   torch::nn::BatchNorm1d model(3);
   CapturedRun run;

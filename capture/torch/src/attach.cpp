@@ -6,6 +6,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <unordered_set>
 #include <utility>
@@ -61,8 +62,12 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   static void offer_state(Hooks& hooks, const std::string& name, Attached& parameter);
 
   std::weak_ptr<Hooks> hooks_;
-  std::atomic<std::uint64_t> parameters_offered_in_{0};
+  // The steps whose parameters have been offered: the latest, which spares most hooks the lock,
+  // those still open around it, and the last to end, which may be entered again.
+  std::atomic<std::uint64_t> latest_served_{0};
   std::mutex mutex_;
+  std::set<std::uint64_t> open_served_;
+  std::uint64_t last_ended_ = 0;
   Group parameters_;
   Group buffers_;
 };
@@ -193,17 +198,22 @@ void Attachment::at_step_end(Hooks& hooks) {
   if (!hooks.any_due()) return;
   offer_parameters_once(hooks);
   const std::scoped_lock lock(mutex_);
-  for (const auto& [name, buffer] : buffers_) offer(hooks, buffer.site, buffer.tensor());
+  last_ended_ = hooks.step_token();
+  open_served_.erase(last_ended_);
+  for (const auto& [name, buffer] : buffers_) {
+    offer(hooks, buffer.site, buffer.tensor(), {.provisional = true});
+  }
 }
 
 void Attachment::offer_parameters_once(Hooks& hooks) noexcept {
   const std::uint64_t step = hooks.step_token();
-  if (parameters_offered_in_.exchange(step) == step) return;
+  if (latest_served_.exchange(step) == step) return;
   const bool with_values = hooks.surveying() || hooks.may_want("param/");
   const bool with_state = hooks.surveying() || hooks.may_want("optim/");
   if (!with_values && !with_state) return;
   try {
     const std::scoped_lock lock(mutex_);
+    if (step == last_ended_ || !open_served_.insert(step).second) return;
     for (auto& [name, parameter] : parameters_) {
       if (with_values) offer(hooks, parameter.site, parameter.tensor());
       if (with_state) offer_state(hooks, name, parameter);
