@@ -61,6 +61,9 @@ pip_install() {
 pip_install_beside_conda() {
   "$prefix/bin/python" -m pip list --format freeze | grep -iE '^(torch|numpy)==' >"$prefix/.held"
   pip_install --constraint "$prefix/.held" --requirement "$root/requirements/dev.txt"
+  # timm needs torchvision, which conda lacks for this PyTorch. PyPI's cannot load its operators
+  # without CUDA, and then fails to import where it describes them. No model here calls one.
+  truncate --no-create --size 0 "$prefix"/lib/python3*/site-packages/torchvision/_meta_registrations.py
 }
 
 set_up_conda() {
