@@ -31,6 +31,8 @@ _SIDES = {
         "Record",
         "Stats",
         "Status",
+        "diagnose",
+        "diff",
     ),
 }
 

@@ -53,6 +53,17 @@ class AlertFollower:
 
 def alerts(reader: Reader, query: Query, /) -> list[_Fields]: ...
 def follow_alerts(reader: Reader, query: Query, /) -> AlertFollower: ...
+def diagnose(run: Reader, query: Query, /) -> tuple[str, str]: ...
+def diff(
+    a: Reader,
+    b: Reader,
+    rtol: float,
+    atol: float,
+    patterns: list[str],
+    exclude: list[str],
+    query: Query,
+    /,
+) -> tuple[str, str]: ...
 def create_run(path: Path, /) -> None: ...
 
 class ImportedAttempt:

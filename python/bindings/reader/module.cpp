@@ -10,5 +10,6 @@ NB_MODULE(_reader_ext, module) {
   bindings::translate_errors();
   bindings::bind_reader(module);
   bindings::bind_alerts(module);
+  bindings::bind_analyses(module);
   bindings::bind_import(module);
 }

@@ -1,9 +1,21 @@
 """The reading side of the package. It loads HDF5 and NumPy, and PyTorch only for `.tensor`."""
 
 from tensortap._reading.alert import Alert
+from tensortap._reading.analyses import diagnose, diff
 from tensortap._reading.reader import Reader
 from tensortap._reading.record import Record
 from tensortap._reading.statistics import Histogram, Stats
 from tensortap._reading.status import Gap, RankStatus, Status
 
-__all__ = ["Alert", "Gap", "Histogram", "RankStatus", "Reader", "Record", "Stats", "Status"]
+__all__ = [
+    "Alert",
+    "Gap",
+    "Histogram",
+    "RankStatus",
+    "Reader",
+    "Record",
+    "Stats",
+    "Status",
+    "diagnose",
+    "diff",
+]

@@ -70,6 +70,24 @@ void add_tail_options(CLI::App& command, Options& options) {
   add_number(command, "--count", options.count, std::uint64_t{1}, "End after this many records");
 }
 
+void add_analysis_options(CLI::App& command, Options& options) {
+  constexpr std::int64_t lowest = std::numeric_limits<std::int64_t>::min();
+  add_query(command, options.query);
+  add_number(command, "--start", options.query.start, lowest, "The first step to look at");
+  add_number(command, "--stop", options.query.stop, lowest, "The first step to leave out");
+}
+
+void add_diff_options(CLI::App& command, Options& options) {
+  command.add_option("OTHER", options.other_run, "The run to compare it with")->required();
+  command.add_option("PATTERN", options.pattern, "Only the names that match, such as 'act/*'");
+  command.add_option("--exclude", options.exclude, "Not the names that match; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("PATTERN");
+  command.add_option("--rtol", options.rtol, "The relative tolerance (default: 1e-5)");
+  command.add_option("--atol", options.atol, "The absolute tolerance (default: 1e-8)");
+  add_analysis_options(command, options);
+}
+
 void add_commands(CLI::App& app, Options& options, Command& chosen) {
   const auto add = [&](const std::string& name, Command command,
                        const std::string& summary) -> CLI::App& {
@@ -83,6 +101,9 @@ void add_commands(CLI::App& app, Options& options, Command& chosen) {
   add_show_options(add("show", show, "Show one tensor's statistics and values"), options);
   add_tail_options(add("tail", tail, "Print new records until the run ends"), options);
   add("status", status, "Show the run's state, and what is missing and why");
+  add_analysis_options(add("diagnose", diagnose, "Find the first non-finite tensor, and its cause"),
+                       options);
+  add_diff_options(add("diff", diff, "Find the first difference between two runs"), options);
   add("verify", verify, "Check every checksum");
   add("recover", recover, "Store what a killed job left in shared memory");
   // Listed for the help only: main hands them on before any parsing.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tensortap/reader.h"
 
@@ -24,6 +25,10 @@ struct Options {
   bool from_start = false;
   std::optional<double> timeout_seconds;
   std::optional<std::uint64_t> count;
+  std::string other_run;
+  std::vector<std::string> exclude;
+  std::optional<double> rtol;
+  std::optional<double> atol;
 };
 
 // One file each. They throw Error.
@@ -31,6 +36,8 @@ Exit ls(const Options& options);
 Exit show(const Options& options);
 Exit tail(const Options& options);
 Exit status(const Options& options);
+Exit diagnose(const Options& options);
+Exit diff(const Options& options);
 Exit verify(const Options& options);
 Exit recover(const Options& options);
 

@@ -1,0 +1,137 @@
+#include "analysis/replicas.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <vector>
+
+namespace tensortap::detail {
+namespace {
+
+using Mismatch = Diagnosis::ReplicaMismatch;
+
+/// Sums may round differently on another processor, but counts and extremes cannot.
+bool agree(const Stats& a, const Stats& b) {
+  const auto same = [](double x, double y, double slack) {
+    return (std::isnan(x) && std::isnan(y)) || std::abs(x - y) <= slack;
+  };
+  const double slack = 1e-6 * a.rms();
+  return a.nan == b.nan && a.posinf == b.posinf && a.neginf == b.neginf && a.zero == b.zero &&
+         same(a.min, b.min, 0) && same(a.max, b.max, 0) && same(a.mean, b.mean, slack) &&
+         same(a.std, b.std, slack);
+}
+
+struct Version {
+  Stats stats;
+  std::vector<int> ranks;
+};
+
+struct Parameter {
+  std::size_t place = 0;
+  std::vector<std::int64_t> shape;
+  bool replicated = true;
+  std::vector<Version> versions{};
+
+  void add(const Entry& entry) {
+    replicated = replicated && entry.shape == shape;
+    auto same = std::ranges::find_if(
+        versions, [&](const Version& version) { return agree(version.stats, *entry.stats); });
+    if (same == versions.end()) same = versions.insert(same, {*entry.stats, {}});
+    same->ranks.push_back(entry.rank);
+  }
+
+  [[nodiscard]] std::vector<int> odd_ranks() const {
+    const auto common = std::ranges::max_element(
+        versions, {}, [](const Version& version) { return version.ranks.size(); });
+    std::vector<int> odd;
+    for (const Version& version : versions) {
+      if (&version != &*common) odd.insert(odd.end(), version.ranks.begin(), version.ranks.end());
+    }
+    std::ranges::sort(odd);
+    return odd;
+  }
+};
+
+class ReplicaCheck {
+ public:
+  ReplicaCheck(const Reader& reader, std::span<const int> ranks, const Query& query,
+               const DamageVisitor& on_damage)
+      : reader_(reader), ranks_(ranks), query_(query), on_damage_(on_damage) {
+    query_.mode = query_.mode.value_or("train");
+  }
+
+  /// The steps with parameters, up to the last that every rank with any has reached.
+  std::vector<std::int64_t> common_steps() {
+    std::vector<std::int64_t> steps;
+    for (const int rank : ranks_) {
+      query_.rank = rank;
+      const auto names = reader_.names("*param/*", query_);
+      const auto name = std::ranges::find(names, Family::param, family_of);
+      if (name == names.end()) continue;
+      std::vector<std::int64_t> own = reader_.steps(*name, query_);
+      if (!own.empty() && (steps.empty() || own.back() < steps.back())) steps = std::move(own);
+    }
+    return steps;
+  }
+
+  std::optional<Mismatch> at(std::int64_t step) {
+    std::map<std::string, Parameter> parameters;
+    for (const int rank : ranks_) {
+      query_.rank = rank;
+      StepEntries entries = read_step(reader_, query_, step, on_damage_);
+      for (Entry& entry : entries) {
+        if (entry.family != Family::param || entry.shard || entry.call != 0 ||
+            entry.attempt != entries.back().attempt || !entry.measure(reader_, on_damage_)) {
+          continue;
+        }
+        parameters.try_emplace(entry.name, Parameter{parameters.size(), entry.shape})
+            .first->second.add(entry);
+      }
+    }
+    std::optional<Mismatch> first;
+    std::size_t place = parameters.size();
+    for (const auto& [name, parameter] : parameters) {
+      if (!parameter.replicated || parameter.versions.size() < 2 || parameter.place > place)
+        continue;
+      place = parameter.place;
+      first = Mismatch{name, step, parameter.odd_ranks(), std::nullopt};
+    }
+    return first;
+  }
+
+ private:
+  static Family family_of(const std::string& name) { return role_of(name).family; }
+
+  const Reader& reader_;
+  std::span<const int> ranks_;
+  Query query_;
+  const DamageVisitor& on_damage_;
+};
+
+}  // namespace
+
+std::optional<Mismatch> find_replica_mismatch(const Reader& reader, std::span<const int> ranks,
+                                              const Query& query, const DamageVisitor& on_damage) {
+  if (ranks.size() < 2) return std::nullopt;
+  ReplicaCheck check(reader, ranks, query, on_damage);
+  const std::vector<std::int64_t> steps = check.common_steps();
+  if (steps.empty()) return std::nullopt;
+  std::size_t apart = steps.size() - 1;
+  std::optional<Mismatch> first = check.at(steps[apart]);
+  // The last step may be only partly stored.
+  if (!first && apart > 0) first = check.at(steps[--apart]);
+  if (!first) return std::nullopt;
+  for (std::size_t low = 0; low < apart;) {
+    const std::size_t middle = low + ((apart - low) / 2);
+    if (auto earlier = check.at(steps[middle])) {
+      first = std::move(earlier);
+      apart = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  if (apart > 0) first->last_equal_step = steps[apart - 1];
+  return first;
+}
+
+}  // namespace tensortap::detail

@@ -1,0 +1,32 @@
+#include "analysis/wording.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace tensortap::detail {
+
+std::string count_of(std::uint64_t count, std::string_view noun) {
+  return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
+}
+
+std::string steps_text(std::int64_t first, std::int64_t last) {
+  if (first == last) return "step " + std::to_string(first);
+  return "steps " + std::to_string(first) + " to " + std::to_string(last);
+}
+
+std::string some_of(std::span<const std::string> items, std::size_t most) {
+  std::string text;
+  for (const std::string& item : items.first(std::min(most, items.size()))) {
+    text += (text.empty() ? "" : ", ") + item;
+  }
+  if (items.size() > most) text += " and " + std::to_string(items.size() - most) + " more";
+  return text;
+}
+
+std::string ranks_text(std::span<const int> ranks) {
+  std::vector<std::string> numbers;
+  for (const int rank : ranks) numbers.push_back(std::to_string(rank));
+  return (ranks.size() == 1 ? "rank " : "ranks ") + some_of(numbers, 8);
+}
+
+}  // namespace tensortap::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+// Phrases that the analyses' sentences share.
+namespace tensortap::detail {
+
+/// "1 record", "2 records".
+std::string count_of(std::uint64_t count, std::string_view noun);
+/// "step 7", "steps 7 to 9".
+std::string steps_text(std::int64_t first, std::int64_t last);
+/// "a, b and 3 more".
+std::string some_of(std::span<const std::string> items, std::size_t most);
+/// "rank 1", "ranks 1, 3".
+std::string ranks_text(std::span<const int> ranks);
+
+}  // namespace tensortap::detail
