@@ -41,14 +41,18 @@ void silence_all_in_child() {
 
 }  // namespace
 
-void add_open_engine(Engine& engine) {
+std::unique_lock<std::mutex> hold_back_forks() {
   static std::once_flag installed;
   std::call_once(installed, [] {
     ::pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
                      silence_all_in_child);
     static_cast<void>(std::atexit(close_all_at_exit));
   });
-  const std::scoped_lock lock(registry().mutex);
+  return std::unique_lock(registry().mutex);
+}
+
+void add_open_engine(Engine& engine) {
+  const std::unique_lock lock = hold_back_forks();
   registry().engines.push_back(&engine);
 }
 

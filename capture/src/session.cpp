@@ -102,7 +102,8 @@ void Session::start(const fs::path& program, const std::string& ring_name,
         WriterCommand{.program = program,
                       .arguments = {folder()},
                       .log = folder() / "writer.log",
-                      .ring_fd = memory.fd()},
+                      .ring_fd = memory.fd(),
+                      .attempt = folder()},
         WriterEvents{.had_finished =
                          [this, &memory] {
                            return ring_ready_ &&

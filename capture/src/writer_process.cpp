@@ -14,6 +14,8 @@
 #include <mutex>
 #include <sstream>
 
+#include "open_engines.h"
+#include "tensortap/detail/attempt_files.h"
 #include "tensortap/detail/clock.h"
 #include "tensortap/detail/file.h"
 #include "tensortap/detail/wire.h"
@@ -68,6 +70,14 @@ pid_t spawn(const WriterCommand& command, std::vector<std::string> environment) 
   const bool can_log =
       static_cast<bool>(Fd(::open(command.log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)));
 
+  const std::unique_lock no_forks = hold_back_forks();  // a child would keep the lock for good
+  Fd lock;
+  if (command.ring_fd >= 0) {
+    const Fd taken = lock_attempt(command.attempt, Role::writer);
+    lock = Fd(::fcntl(taken.get(), F_DUPFD_CLOEXEC, wire::lock_fd + 1));
+    if (!lock) throw Error(fmt::format("cannot lock {} for its writer", command.attempt.string()));
+  }
+
   // None of the trainer's streams: whoever reads them would wait for the writer too.
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
@@ -77,6 +87,7 @@ pid_t spawn(const WriterCommand& command, std::vector<std::string> environment) 
   posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
   if (command.ring_fd >= 0) {
     posix_spawn_file_actions_adddup2(&files, command.ring_fd, wire::ring_fd);
+    posix_spawn_file_actions_adddup2(&files, lock.get(), wire::lock_fd);
   }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);

@@ -16,8 +16,9 @@ std::filesystem::path find_writer(const std::filesystem::path& guess);
 struct WriterCommand {
   std::filesystem::path program;
   std::vector<std::string> arguments;
-  std::filesystem::path log;  ///< takes its output
-  int ring_fd = -1;           ///< for it to inherit, if any
+  std::filesystem::path log;        ///< takes its output
+  int ring_fd = -1;                 ///< for it to inherit, if any
+  std::filesystem::path attempt{};  ///< with `ring_fd`: it inherits the writer's lock on this too
 };
 
 /// Called on the watching thread, between two writers, until `stop_restarting`.

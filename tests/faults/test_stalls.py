@@ -68,6 +68,18 @@ def test_what_no_writer_ever_stored_waits_for_recover(tmp_path, broken_writer):
     assert trainer.check().abandoned == 0
 
 
+def test_a_run_whose_writer_is_still_starting_is_not_taken_for_ended(tmp_path):
+    gate, script = tmp_path / "gate", tmp_path / "writer.sh"
+    os.mkfifo(gate)
+    script.write_text(f'#!/bin/sh\nread line < "{gate}"\nexec tensortap-writer "$@"\n')
+    script.chmod(0o755)
+    with Trainer(tmp_path / "run", env={"TENSORTAP_WRITER": str(script)}) as trainer:
+        trainer.record_more(1)
+    state = tt.Reader(trainer.run).status().state
+    gate.write_text("go\n")
+    assert (state, trainer.check().state) == ("running", "crashed")
+
+
 def test_closing_does_not_wait_for_a_stalled_writer_which_finishes_later(tmp_path):
     with Trainer(tmp_path / "run", config=QUICK) as trainer:
         writer = writer_of(trainer.run)

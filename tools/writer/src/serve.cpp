@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "drain.h"
-#include "tensortap/detail/attempt_files.h"
 #include "tensortap/detail/wire.h"
 #include "tensortap/error.h"
 
@@ -27,7 +26,7 @@ void stand_apart_from_trainer() {
     inherited.push_back(std::stoi(entry.path().filename()));
   }
   for (const int fd : inherited) {
-    if (fd > wire::ring_fd) ::close(fd);
+    if (fd > wire::lock_fd) ::close(fd);
   }
   fs::current_path("/");
 
@@ -49,8 +48,7 @@ void stand_apart_from_trainer() {
 void serve(const fs::path& attempt) {
   stand_apart_from_trainer();
   ring::Memory memory = ring::Memory::adopt(wire::ring_fd);
-  const Fd lock = lock_attempt(attempt, Role::writer);
-  if (!lock || !memory.lock_as_consumer()) throw Error("another writer has this attempt");
+  if (!memory.lock_as_consumer()) throw Error("another writer has this attempt");
   while (!memory.attach() && memory.producer_alive()) std::this_thread::sleep_for(500us);
   drain(attempt, memory);
 }

@@ -16,8 +16,10 @@
 // here changes ring::version.
 namespace tensortap::detail::wire {
 
-/// The descriptor that the writer inherits the ring as.
+// The descriptors that the writer inherits. Its lock on the attempt is taken for it, so that the
+// run does not look dead if the trainer dies while the writer is starting.
 inline constexpr int ring_fd = 3;
+inline constexpr int lock_fd = 4;
 inline constexpr std::string_view ring_name_prefix = "tensortap-";
 inline constexpr std::uint64_t fragment_grain = 4096;
 
