@@ -19,6 +19,8 @@ target_compile_definitions(core_tests PRIVATE TENSORTAP_DOCS="${PROJECT_SOURCE_D
 tensortap_tests(ringbuffer tensortap::ringbuffer)
 tensortap_tests(storage tensortap::storage tensortap::sdk hdf5::hdf5 PkgConfig::zstd)
 tensortap_tests(sdk tensortap::sdk tensortap::storage)
+target_compile_definitions(sdk_tests
+  PRIVATE TENSORTAP_STORED_RUNS="${CMAKE_CURRENT_SOURCE_DIR}/conformance/runs")
 tensortap_tests(capture tensortap::capture tensortap::sdk tensortap::ringbuffer)
 add_dependencies(capture_tests tensortap_writer_program)
 if(TENSORTAP_PYTHON)
