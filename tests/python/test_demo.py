@@ -39,3 +39,18 @@ def test_it_leaves_a_real_run_alone(tmp_path):
         recorder.log("loss", 1, step=0)
     assert "holds another run" in tensortap("demo", tmp_path, status=2).stderr
     assert tt.Reader(tmp_path).status().ranks[0].attempt == 0
+
+
+def test_the_diverging_demo_finds_its_planted_bug(tmp_path):
+    text = tensortap("demo", "--diverge", cwd=tmp_path).stdout
+    found = tt.diagnose(tmp_path / "runs/demo")
+    assert (found.first_nonfinite.name, found.phase) == ("act/attn.scores", "forward")
+    assert str(found) in text
+    assert "overflow" in str(found)
+    assert 60 < found.alerts[0].step < found.first_nonfinite.step
+    assert found.alerts[0].message in text
+    suggestions = [line for line in text.splitlines() if line.startswith("  tensortap ")]
+    assert len(suggestions) == 2
+    for suggestion in suggestions:
+        words = shlex.split(suggestion)[1:]
+        assert tensortap(*words, cwd=tmp_path, status=int(words[0] == "status")).stdout

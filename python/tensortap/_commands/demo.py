@@ -4,6 +4,7 @@ import importlib.util
 import shlex
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -110,13 +111,13 @@ def _unused_folder() -> Path:
     return run
 
 
-def _refuse_a_real_run(run: Path) -> None:
+def _refuse_a_real_run(run: Path, demo_names: Iterable[str]) -> None:
     """The demo would resume it, and its curves would then show the demo's."""
     try:
         names = set(tt.Reader(run).names())
     except tt.NoRunError:
         return
-    if names and not names.issuperset(_CURVES):
+    if names and not names.issuperset(demo_names):
         raise tt.BadValueError(f"{run} holds another run. Give the demo a new folder.")
 
 
@@ -125,11 +126,21 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "run", metavar="RUN", nargs="?", type=Path, help="where to record (default: runs/demo)"
     )
-    run = parser.parse_args(argv).run or _unused_folder()
+    parser.add_argument(
+        "--diverge", action="store_true", help="train until the loss is NaN, and find out why"
+    )
+    arguments = parser.parse_args(argv)
+    run = arguments.run or _unused_folder()
     if importlib.util.find_spec("torch") is None:
         raise tt.Error(
             f"the demo trains with PyTorch, which {sys.executable} lacks. Run `pip install torch`."
         )
-    _refuse_a_real_run(run)
+    if arguments.diverge:
+        from tensortap._commands import demo_divergence
+
+        _refuse_a_real_run(run, demo_divergence.NAMES)
+        demo_divergence.show(run)
+        return DONE
+    _refuse_a_real_run(run, _CURVES)
     _show(run, _train(run))
     return DONE
