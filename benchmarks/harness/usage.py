@@ -13,12 +13,6 @@ def writer_pid(run: Path) -> int:
     return tt.Reader(run).status().ranks[0].writer_pid
 
 
-def only_child() -> int:
-    """Finds the writer without a Reader, whose libraries would count as the trainer's memory."""
-    [child] = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
-    return int(child)
-
-
 def cpu_seconds(pid: int) -> float:
     """Of all its threads, and finer than the ticks in /proc."""
     clock = ctypes.c_int()

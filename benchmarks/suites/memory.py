@@ -35,8 +35,8 @@ def _python(bench: Bench) -> Iterator[Figure]:
                     trainer.step(number)
                 if number + 1 in (steps, 10 * steps):
                     recorder.flush()
-                    peaks[number + 1] = [usage.peak_mib_beyond_ring(usage.only_child())]
-                    peaks[number + 1].append(usage.peak_mib_beyond_ring(pid) - before)
+                    own = usage.peak_mib_beyond_ring(pid) - before
+                    peaks[number + 1] = usage.peak_mib_beyond_ring(usage.writer_pid(run)), own
         checks.check_complete(run)
     for length, (writer, own) in peaks.items():
         yield from _figures("MLP from Python", f"{length:,} steps", writer, own)
@@ -48,9 +48,8 @@ def _cpp(bench: Bench, size: int, names: int, steps: int) -> Iterator[Figure]:
         with producer.recording("tensor", names):
             for more in (steps, 9 * steps):
                 producer.store(more)
-                peaks = map(
-                    usage.peak_mib_beyond_ring, (usage.writer_pid(producer.run), producer.pid)
-                )
+                pids = usage.writer_pid(producer.run), producer.pid
+                peaks = map(usage.peak_mib_beyond_ring, pids)
                 length = f"{producer.steps * names:,} records"
                 yield from _figures(f"{size_text(size)} from C++", length, *peaks)
 

@@ -26,7 +26,6 @@ class TorchLens(Safetensors):
         output, recording = self._record(
             trainer.model,
             inputs,
-            default_op=True,
             save_grads=True,
             backward_ready=True,
             return_output=True,

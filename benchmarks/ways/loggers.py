@@ -28,7 +28,7 @@ class TensorBoard(HookedWay):
         super().start()
         with machine.other_core():
             self._writer = SummaryWriter(self.folder, max_queue=1000)
-        self._events = EventAccumulator(str(self.folder), {"histograms": 0}, compression_bps=())
+        self._events = EventAccumulator(str(self.folder), {"histograms": 0})
 
     def take(self, name: str, tensor: Tensor) -> None:
         self._writer.add_histogram(name, tensor.detach().numpy(), self._number, bins=64)
@@ -81,12 +81,12 @@ class WandbWatch(Way):
 
         for kind in ("CACHE", "CONFIG", "DATA"):
             os.environ[f"WANDB_{kind}_DIR"] = str(self.folder)
-        # Even offline, its system monitor would ask a cloud's metadata server about the machine.
+        # Its system monitor, which is turned off here, knows the address of a metadata server.
         settings = wandb.Settings(
             x_disable_stats=True,
             x_disable_meta=True,
             x_disable_machine_info=True,
-            x_stats_coreweave_metadata_base_url="",
+            x_stats_coreweave_metadata_base_url="http://unused.invalid",
             x_stats_coreweave_metadata_endpoint="",
             disable_git=True,
             console="off",
