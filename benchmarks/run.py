@@ -83,6 +83,7 @@ def main() -> int:
     arguments = parse_arguments()
     machine.choose_cores()
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     os.environ.pop("TENSORTAP_CONFIG", None)
     if arguments.docs or suites.NEED_PEER_PACKAGES.intersection(arguments.suites):
         peer_packages.make_importable()
