@@ -144,6 +144,9 @@ def test_filters_and_a_single_file(run, tmp_path):
         (["out", "--buffer-steps", "0"], "no whole number from 1"),
         (["out", "--format", "mat"], "npz"),
         (["one.npz"], "needs 2 files"),
+        (["out.csv", "--follow"], "only for --format tensorboard"),
+        (["out.h5", "--buffer-steps", "2"], "only for --format npz"),
+        (["out.parquet", "--kind", "histogram"], "parquet holds no histogram records"),
     ],
 )
 def test_a_mistake_writes_nothing(run, tmp_path, capsys, arguments, message):
@@ -185,6 +188,12 @@ def test_a_resumed_run_exports_one_history(tmp_path):
                 recorder.log("attempt", attempt, step=step)
     assert export(tmp_path / "run", tmp_path / "latest.npz") == 0
     assert np.load(tmp_path / "latest.npz")["attempt"].tolist() == [0, 1, 1]
+    assert export(tmp_path / "run", tmp_path / "late.npz", "--start", 2) == 0
+    assert np.load(tmp_path / "late.npz")["attempt@steps"].tolist() == [2]
+    with open_recorder(tmp_path / "run") as recorder:
+        recorder.log("attempt", 2, step=0)
+    assert export(tmp_path / "run", tmp_path / "undone.npz", "--start", 2) == 0
+    assert "attempt" not in np.load(tmp_path / "undone.npz")
     assert export(tmp_path / "run", tmp_path / "first.npz", "--attempt", 0) == 0
     assert np.load(tmp_path / "first.npz")["attempt"].tolist() == [0, 0, 0, 0]
 

@@ -2,16 +2,43 @@
 
 import argparse
 import json
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
-from tensortap._commands.formats.selection import Selection
-from tensortap._commands.terminal import DONE, FINDING, Parser, counted, printable, whole_number
-from tensortap._errors import BadValueError
+from tensortap._commands.formats.selection import KINDS, Selection
+from tensortap._commands.terminal import (
+    DONE,
+    FINDING,
+    Parser,
+    counted,
+    note,
+    printable,
+    whole_number,
+)
+from tensortap._errors import BadValueError, Error
 from tensortap._reading import Reader
 
-# Each format's module in formats/, with `write(selection, options) -> list[Path]`.
-_FORMATS = {"npz": "npz_export"}
+
+@dataclass(frozen=True)
+class _Format:
+    """Its module is formats/<name>_export.py, with `write(selection, options) -> list[Path]`."""
+
+    suffixes: tuple[str, ...]
+    kinds: tuple[str, ...] = KINDS
+    library: str | None = None
+    """What the extra of the format's name installs."""
+
+
+_FORMATS = {
+    "npz": _Format((".npz",)),
+    "hdf5": _Format((".h5", ".hdf5"), library="h5py"),
+    "tensorboard": _Format((), library="tensorboard"),
+    "safetensors": _Format((".safetensors",), ("tensor",)),
+    "parquet": _Format((".parquet",), ("tensor", "stats"), library="pyarrow"),
+    "csv": _Format((".csv",), ("tensor", "stats")),
+}
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -19,9 +46,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     small_number = whole_number(0, 2**31 - 1)
     add("run", metavar="RUN", help="the run's folder")
-    add("out", metavar="OUT", type=Path, help="a folder, or one file whose name ends in .npz")
-    add("--format", choices=_FORMATS, default="npz", help="the files' format (default: npz)")
-    add("--buffer-steps", metavar="N", type=whole_number(1), help="begin a new file every N steps")
+    add("out", metavar="OUT", type=Path, help="a file; for npz and tensorboard, a folder")
+    add("--format", choices=_FORMATS, help="by default what OUT's suffix says, or else npz")
+    add("--buffer-steps", metavar="N", type=whole_number(1), help="npz: a new file every N steps")
+    add("--follow", action="store_true", help="tensorboard: keep writing until the run ends")
     add(
         "--names",
         metavar="PATTERN",
@@ -29,7 +57,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         action="extend",
         help="only the names that match, such as 'act/*'",
     )
-    add("--kind", choices=("tensor", "stats", "histogram"), help="only records of this kind")
+    add("--kind", choices=KINDS, help="only records of this kind")
     add("--start", metavar="STEP", type=whole_number(), help="the first step")
     add("--stop", metavar="STEP", type=whole_number(), help="the first step to leave out")
     add("--mode", help="only this mode, such as train or validate")
@@ -37,28 +65,61 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--attempt", metavar="N", type=small_number, help="only this attempt of a resumed run")
     add("--overwrite", action="store_true", help="replace an earlier export in OUT")
     add("--json", action="store_true", help="report in JSON")
-    return parser.parse_args(argv)
+    options = parser.parse_args(argv)
+    by_suffix = (name for name, each in _FORMATS.items() if options.out.suffix in each.suffixes)
+    options.format = options.format or next(by_suffix, "npz")
+    if options.buffer_steps and options.format != "npz":
+        parser.error("--buffer-steps is only for --format npz")
+    if options.follow and options.format != "tensorboard":
+        parser.error("--follow is only for --format tensorboard")
+    if options.kind and options.kind not in _FORMATS[options.format].kinds:
+        parser.error(f"{options.format} holds no {options.kind} records. Use --format hdf5")
+    return options
+
+
+def _writer(name: str) -> ModuleType:
+    try:
+        return import_module(f"{__package__}.formats.{name}_export")
+    except ImportError as error:
+        if not (library := _FORMATS[name].library):
+            raise
+        raise Error(
+            f"--format {name} needs {library} ({error}). Run `pip install {library}`, or install "
+            f"tensortap with the extra [{name}]."
+        ) from error
+
+
+def _note_kinds_left_out(selection: Selection, options: argparse.Namespace) -> None:
+    for kind in KINDS:
+        if options.kind or kind in _FORMATS[options.format].kinds:
+            continue
+        if names := selection.names(kind, options.mode, options.rank):
+            note(
+                f"{options.format} holds no {kind} records, so those of "
+                f"{counted(len(names), 'name')} are left out. --format hdf5 holds every kind."
+            )
 
 
 def main(argv: list[str]) -> int:
     options = _parse(argv)
+    writer = _writer(options.format)
     selection = Selection(
         Reader(options.run),
         patterns=options.names or ["*"],
-        kind=options.kind,
+        kinds=[options.kind] if options.kind else _FORMATS[options.format].kinds,
         start=options.start,
         stop=options.stop,
         mode=options.mode,
         rank=options.rank,
         attempt=options.attempt,
     )
-    if not selection.parts:
+    _note_kinds_left_out(selection, options)
+    if not options.follow and not selection.parts:
         raise BadValueError(
             f"there is nothing to export: {options.run} has no such records. "
             "`tensortap ls` lists a run's names and steps."
         )
-    writer = import_module(f"{__package__}.formats.{_FORMATS[options.format]}")
-    files: list[Path] = writer.write(selection, options)
+    files: list[Path] = (writer.follow if options.follow else writer.write)(selection, options)
 
     if options.json:
         report = {"files": files, "records": selection.read, "skipped": selection.skipped}

@@ -27,6 +27,12 @@ class Follower(Iterator[_Item]):
         self._timeout = timeout
         self._turn = threading.Lock()  # the native follower serves one thread at a time
 
+    @property
+    def ended(self) -> bool:
+        """Tells the run's end from a timeout."""
+        with self._turn:
+            return self._native.ended()
+
     def __next__(self) -> _Item:
         deadline = time.monotonic() + self._timeout
         while True:

@@ -24,7 +24,7 @@ namespace {
 constexpr auto commands = std::to_array<PythonCommand>({
     {.name = "demo", .summary = "Train a small model with capture on, and show the result"},
     {.name = "run", .summary = "Capture an unmodified training script"},
-    {.name = "export", .summary = "Write a run's records as .npz files"},
+    {.name = "export", .summary = "Write a run as .npz, HDF5, TensorBoard, CSV and more"},
     {.name = "import", .summary = "Read .npz files or Cerebras tensor summaries into a run"},
 });
 

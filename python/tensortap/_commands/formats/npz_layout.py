@@ -1,12 +1,15 @@
 """The entries of an exported .npz file, for both directions. docs/files.md describes them."""
 
+import math
 import re
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensortap._commands.formats.escaping import escape
+from tensortap._reading import Record
 from tensortap._reading.dtypes import numpy_dtype
 
 METADATA = "__metadata__"
@@ -43,8 +46,7 @@ _UNSAFE = re.compile(
 
 def key_of(name: str) -> str:
     """`name`, with %XX for the few characters that are unsafe where they stand."""
-    key = _UNSAFE.sub(lambda unsafe: f"%{ord(unsafe[0]):02X}", name)
-    return "".join(c if c.isprintable() else quote(c, errors="surrogateescape") for c in key)
+    return escape(name, _UNSAFE)
 
 
 def name_of(key: str) -> str:
@@ -66,6 +68,23 @@ def widen(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     if dtype == "bfloat16":  # by its bits, which keeps a NaN's payload
         return (flat.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return flat.astype(plain_dtype(dtype), copy=False)
+
+
+def plain_values(record: Record) -> NDArray[Any]:
+    return widen(record.numpy(), record.dtype).reshape(record.shape)
+
+
+def histogram_rows(record: Record) -> NDArray[Any]:
+    histogram = record.histogram
+    assert histogram is not None
+    bins = [
+        *zip(histogram.edges[:-1], histogram.edges[1:], histogram.counts, strict=True),
+        (-math.inf, -math.inf, histogram.neginf),
+        (math.inf, math.inf, histogram.posinf),
+        (math.nan, math.nan, histogram.nan),
+    ]
+    rows = [(record.step, record.call, low, high, count) for low, high, count in bins if count]
+    return np.array(rows, HISTOGRAM_ROW)
 
 
 def narrow(flat: NDArray[Any], dtype: str) -> NDArray[Any]:
