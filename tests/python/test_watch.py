@@ -113,3 +113,21 @@ def test_tap_returns_its_tensor_when_no_recorder_is_open():
     x = torch.ones(1)
     assert tt.tap("x", x) is x
     assert tt.log("x", x) is None
+
+
+def test_a_closure_runs_between_the_parameters_and_the_gradients(watch, stored, same):
+    model = nn.BatchNorm1d(2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+
+    def closure():
+        model(torch.randn(3, 2)).sum().backward()
+
+    with watch(model, optimizer, "*/bias", "buffer/*"):
+        optimizer.step(closure)
+        optimizer.zero_grad()
+        closure()
+        optimizer.step(closure=closure)
+    for step, (bias, gradient) in enumerate([(0.0, 3.0), (-3.0, 6.0)]):
+        same(stored("param/bias", step), [torch.full((2,), bias)])
+        same(stored("grad/bias", step), [torch.full((2,), gradient)])
+    same(stored("buffer/running_mean", 1), [model.running_mean])

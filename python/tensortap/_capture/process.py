@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 #: Oldest first. Being here keeps a Recorder alive until it closes.
 recorders: "list[Recorder]" = []
 os.register_at_fork(after_in_child=recorders.clear)
+#: Called before a Recorder opens, so that `tensortap run` can make way for a script's own.
+before_opening: list[Callable[[], None]] = []
 
 
 def active_recorder() -> "Recorder | None":

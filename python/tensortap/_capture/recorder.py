@@ -43,6 +43,8 @@ class Recorder:
         *,
         config: arguments.Config = None,
     ) -> None:
+        for make_way in tuple(process.before_opening):
+            make_way()
         self._path = path
         self._listeners = ListenersInUse(listeners)
         self._session = _recorder_ext.Session(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -41,15 +42,17 @@ def checked(
     return model, optimizers, scaler if scaler is not None and scaler.is_enabled() else None
 
 
-def optimizer_hook(places: Places, action: Callable[[], None]) -> Callable[..., None]:
+def optimizer_hook(places: Places, action: Callable[[bool], None]) -> Callable[..., None]:
+    """`action` is told whether `step` was given a closure."""
     run = partial(places.session.shield, action)
-    outside_graph = torch.compiler.disable(lambda: run())  # type: ignore[no-untyped-call]
+    outside_graph = torch.compiler.disable(lambda closure: run(closure))  # type: ignore[no-untyped-call]
 
-    def hook(optimizer: Optimizer, args: object, kwargs: object) -> None:
+    def hook(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        with_closure = callable(args[1] if len(args) > 1 else kwargs.get("closure"))
         if is_dynamo_compiling():
-            outside_graph()
+            outside_graph(with_closure)
         else:
-            run()
+            run(with_closure)
 
     private.never_compile_alone(hook.__code__)
     return hook
@@ -85,14 +88,16 @@ class Attachment:
         for optimizer in optimizers:
             if not any(optimizer is known for known in self.state.optimizers):
                 self.state.optimizers.append(optimizer)
-                before = optimizer_hook(self.places, self._before_update)
-                after = optimizer_hook(self.places, self.state.after_update)
+                before = optimizer_hook(self.places, self.before_update)
+                after = optimizer_hook(self.places, lambda _: self.state.after_update())
                 self._handles.append(optimizer.register_step_pre_hook(before))
                 self._handles.append(optimizer.register_step_post_hook(after))
 
-    def hook_root(self) -> None:
-        """For when a step can begin inside the root's call, which is too late to intercept it."""
-        next(iter(self._taps.values())).use_hooks(always=True)
+    def hook_entry(self, module: nn.Module) -> None:
+        """For when a step can begin inside a module's call, which is too late to intercept it."""
+        for tap in self._taps.values():
+            if tap.module is module:
+                tap.use_hooks(always=True)
 
     def begin_step(self, number: int, mode: str) -> None:
         self._depth += 1
@@ -127,10 +132,13 @@ class Attachment:
             handle.remove()
         self.state.detach()
 
-    def _before_update(self) -> None:
+    def before_update(self, with_closure: bool) -> None:
         if self._session.any_due():
             self._refresh()
-            self.state.before_update()
+            if with_closure:
+                self.state.before_closure()
+            else:
+                self.state.before_update()
 
     def _refresh(self) -> None:
         session = self._session

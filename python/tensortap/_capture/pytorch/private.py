@@ -194,6 +194,11 @@ def members(module: nn.Module) -> tuple[Any, Any, Any]:
     return module._modules, module._parameters, module._buffers
 
 
+def is_built(module: nn.Module) -> bool:
+    """False until Module.__init__ has run."""
+    return "_modules" in vars(module)
+
+
 def can_intercept() -> bool:
     return _STAND_IN in vars(nn.Module) and hasattr(nn.Module, "_call_impl")
 

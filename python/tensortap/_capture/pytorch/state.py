@@ -72,6 +72,12 @@ class ModelState:
             self._session.settle()
         self._take_state(step, final=True)
 
+    def before_closure(self) -> None:
+        """For `optimizer.step(closure)`, whose forward and backward are still to come. Gradients
+        and buffers are left to the step's end, and the update changes neither."""
+        if self._open:
+            self._take_parameters(self._open[-1])
+
     def after_update(self) -> None:
         if self._open:  # what stays in .grad may be clipped by now
             self._open[-1].with_gradient.clear()
@@ -110,7 +116,7 @@ class ModelState:
                     gradient = scaling.unscaled(gradient, factor)
                 channel(f"grad/{name}").take(gradient, 0, True)
 
-    def _take_state(self, step: _Step, *, final: bool) -> None:
+    def _take_parameters(self, step: _Step) -> None:
         channel = self._places.channel
         if not step.parameters_taken:  # only the update changes these
             step.parameters_taken = True
@@ -120,9 +126,12 @@ class ModelState:
             if self._optimizers_wanted:
                 for name, value in self._optimizer_state():
                     channel(name).take(value, 0, False)
+
+    def _take_state(self, step: _Step, *, final: bool) -> None:
+        self._take_parameters(step)
         if self._buffers_wanted:
             for name, buffer in self._buffers():
-                channel(name).take(buffer, 0, not final)
+                self._places.channel(name).take(buffer, 0, not final)
 
     def _announce(self) -> None:
         channel = self._places.channel

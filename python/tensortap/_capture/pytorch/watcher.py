@@ -1,5 +1,7 @@
 """Finds the steps of a training loop that does not mark them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
@@ -15,77 +17,102 @@ if TYPE_CHECKING:
 
 
 def _run_boundary(site: Tensor, entering: bool) -> None:
-    if (watcher := operators.site_owner(site)) is not None:
-        watcher.shield(watcher.enter if entering else watcher.leave)
+    if (gate := operators.site_owner(site)) is not None:
+        gate.enter() if entering else gate.leave()
 
 
 _boundary = operators.operator("boundary(Tensor site, bool entering) -> ()", _run_boundary)
 
 
+class _Gate:
+    """Where the calls of one model reach the Watcher."""
+
+    def __init__(self, watcher: "Watcher", model: nn.Module) -> None:
+        self.enter = partial(watcher.shield, watcher.enter, model)
+        self.leave = partial(watcher.shield, watcher.leave)
+        self.site = operators.new_site(self)
+
+
 class _BoundaryHook:
-    def __init__(self, watcher: "Watcher", site: Tensor, *, entering: bool) -> None:
-        self.shield, self.action = watcher.shield, watcher.enter if entering else watcher.leave
-        self.site, self.entering = site, entering
+    def __init__(self, gate: _Gate, *, entering: bool) -> None:
+        self.action = gate.enter if entering else gate.leave
+        self.site, self.entering = gate.site, entering
 
     def __call__(self, module: nn.Module, args: object, output: object = None) -> None:
         if is_dynamo_compiling():
             _boundary(self.site, self.entering)
         else:
-            self.shield(self.action)
+            self.action()
 
 
 private.never_compile_alone(_BoundaryHook.__call__.__code__)
 
 
 class Watcher:
-    """A training step lasts from the model's call to the last optimizer's update. Calls in eval
-    mode make a `validate` step, numbered by the updates so far, which lasts until training goes on.
+    """A training step lasts from the model's call to the optimizer's update, or the last of several
+    updates in a row. Calls in eval mode make a `validate` step, numbered by the steps so far, which
+    lasts until training goes on.
+
+    `entries` has a list for each model: itself, and the parts whose calls count as its own.
     """
 
     def __init__(
-        self, recorder: "Recorder", attachment: Attachment, optimizers: list[Optimizer]
+        self,
+        recorder: "Recorder",
+        attachment: Attachment,
+        optimizers: list[Optimizer],
+        entries: list[list[nn.Module]] | None = None,
+        first_step: int = 0,
     ) -> None:
         self.shield = recorder._session.shield
         #: Where `log` stores between steps.
-        self.last_step = 0
-        self._recorder, self._root, self._state = recorder, attachment.root, attachment.state
-        self._next_step = 0
+        self.last_step = self.next_step = first_step
+        self._recorder, self._attachment, self._state = recorder, attachment, attachment.state
         self._modes: list[str] = []  # of the steps that this has begun
-        self._counts_calls = not optimizers
-        self._called = False  # since the last update, or to its end where calls are counted
+        self._optimizers = len(optimizers)
+        self._updated_by: set[int] = set()  # in this step
+        self._called = False  # in this step
         self._scaler_checks: object = None
+        self._removers: list[Callable[[], object]] = []
 
-        self._site = operators.new_site(self)
-        attachment.hook_root()
-        enter = _BoundaryHook(self, self._site, entering=True)
-        leave = _BoundaryHook(self, self._site, entering=False)
-        self._removers = [
-            add_pre_hook(self._root, enter),
-            add_hook(self._root, leave),
-        ]
-        if optimizers:
-            updated = optimizer_hook(attachment.places, self._updated)
-            self._removers.append(optimizers[-1].register_step_post_hook(updated).remove)
+        entries = entries or [[attachment.root]]
+        self._first_model = entries[0][0]
+        for modules in entries:
+            gate = _Gate(self, modules[0])
+            self._removers.append(partial(operators.forget_site, gate.site))
+            for module in modules:
+                attachment.hook_entry(module)
+                self._removers.append(add_pre_hook(module, _BoundaryHook(gate, entering=True)))
+                self._removers.append(add_hook(module, _BoundaryHook(gate, entering=False)))
+        for index, optimizer in enumerate(optimizers):
+            before = optimizer_hook(attachment.places, self._before_update)
+            after = optimizer_hook(attachment.places, partial(self._updated, index))
+            self._removers.append(optimizer.register_step_pre_hook(before).remove)
+            self._removers.append(optimizer.register_step_post_hook(after).remove)
 
     def detach(self) -> None:
-        operators.forget_site(self._site)
+        """Ends its steps too."""
+        if self._updated_by:
+            self._finish()
+        while self._modes:
+            self._end()
         for remove in self._removers:
             remove()
 
     def ensure_step(self) -> None:
         """For an operator that a compiled graph runs before the one that marks the call."""
-        if not self._modes and not self._counts_calls:
-            self.shield(self.enter)
+        if self._optimizers and (self._updated_by or not self._modes):
+            self.shield(self.enter, self._first_model)
 
-    def enter(self) -> None:
+    def enter(self, model: nn.Module) -> None:
         if private.graph_task_id() != -1 or self._user_has_a_step():
             return
         # After an overflow the scaler skips the update, and with it the optimizer's hooks.
         skipped = private.scaler_checks(self._state.scaler) is not self._scaler_checks
-        if "train" in self._modes and skipped:
+        if self._updated_by or ("train" in self._modes and skipped):
             self._finish()
         self._called = True
-        mode = "train" if self._root.training else "validate"
+        mode = "train" if model.training else "validate"
         if self._modes and self._modes[-1] == "validate" and mode == "train":
             self._end()
         if not self._modes or self._modes[-1] != mode:
@@ -94,15 +121,24 @@ class Watcher:
     def leave(self) -> None:
         if private.graph_task_id() != -1 or self._user_has_a_step():
             return
-        if self._counts_calls:
+        if not self._optimizers:
             self._finish()
         elif len(self._modes) == 2:  # the training step's backward may still come
             self._end()
 
-    def _updated(self) -> None:
+    def _before_update(self, with_closure: bool) -> None:
+        # The closure will call the model, but the parameters are taken here, inside the step.
+        if with_closure and self._first_model.training and not self._user_has_a_step():
+            self.enter(self._first_model)
+            self._attachment.before_update(with_closure)
+
+    def _updated(self, index: int, with_closure: bool) -> None:
         if self._user_has_a_step():
             return
-        called, self._called = self._called, False
+        called, again = self._called, index in self._updated_by
+        self._updated_by.add(index)
+        if not again and len(self._updated_by) < self._optimizers:
+            return  # another update may follow, and otherwise the next call ends the step
         self._finish()
         if not called:
             self._recorder._session.warn_once(
@@ -118,9 +154,9 @@ class Watcher:
 
     def _begin(self, mode: str) -> None:
         self._modes.append(mode)
-        self.last_step = self._next_step
+        self.last_step = self.next_step
         self._scaler_checks = private.scaler_checks(self._state.scaler)
-        self._recorder._begin_step(self._next_step, mode)
+        self._recorder._begin_step(self.next_step, mode)
 
     def _end(self) -> None:
         self._modes.pop()
@@ -129,4 +165,6 @@ class Watcher:
     def _finish(self) -> None:
         while self._modes:
             self._end()
-        self._next_step += 1
+        self.next_step += 1
+        self._called = False
+        self._updated_by.clear()

@@ -1,0 +1,97 @@
+"""What the callbacks for training frameworks share: a Recorder for each of the trainer's runs."""
+
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+from torch.amp import GradScaler
+
+from tensortap._capture import arguments, process
+from tensortap._capture.listeners import Listener, ListenersInUse
+from tensortap._capture.recorder import Recorder
+
+
+class TrainerCapture:
+    """Opens its Recorder late: ranks are known only once the trainer has started its processes."""
+
+    def __init__(
+        self,
+        path: arguments.AnyPath,
+        listeners: Listener | Iterable[Listener] | None = None,
+        *,
+        config: arguments.Config = None,
+    ) -> None:
+        if isinstance(listeners, Iterable) and not isinstance(listeners, str):
+            listeners = list(listeners)
+        ListenersInUse(listeners)  # these refuse bad arguments at the user's line
+        arguments.as_path(path, "path")
+        arguments.as_layers(config)
+        self._path, self._listeners = path, listeners
+        self._layers: list[Any] = list(config) if isinstance(config, list | tuple) else [config]
+        self._layers = [layer for layer in self._layers if layer is not None]
+        self._recorder: Recorder | None = None
+
+    @property
+    def recorder(self) -> Recorder | None:
+        """The open Recorder while the trainer runs, and otherwise None."""
+        return self._recorder
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_recorder": None}
+
+    def _open(self, model: nn.Module, optimizers: Iterable[object] = (), scaler: Any = None) -> None:
+        if self._recorder is None or self._recorder._closed:
+            self._recorder = Recorder(self._path, self._listeners, config=self._layers)
+            # A test after the training adds to the run, whatever became of an earlier job's.
+            self._layers.append({"run.if_exists": "resume"})
+        scaler = scaler if isinstance(scaler, GradScaler) else None
+        self._recorder.attach(model, list(optimizers), scaler)  # type: ignore[arg-type]
+
+    def _close(self, exception: BaseException | None = None) -> None:
+        if (recorder := self._recorder) is None:
+            return
+        cause = process.crash_cause(exception)
+        if not cause and _would_not_resume(recorder):
+            self._end_steps()
+            for prefix in list(recorder._attachments):
+                recorder._attachments.pop(prefix).detach()
+            recorder.flush()
+        else:
+            self._recorder = None
+            recorder._close(cause)
+
+    def _open_step(self) -> tuple[int, str] | None:
+        return self._recorder._steps[-1] if self._recorder and self._recorder._steps else None
+
+    def _begin(self, step: int, mode: str) -> None:
+        """Goes on with the step if it is open already, as for accumulated micro-batches."""
+        if self._recorder is not None and self._open_step() != (step, mode):
+            if mode == "train":
+                self._end_steps()
+            self._recorder._begin_step(step, mode)
+
+    def _end(self) -> None:
+        if self._recorder is not None:
+            self._recorder._end_step()
+
+    def _end_steps(self) -> None:
+        while self._open_step():
+            self._end()
+
+    def _log(self, metrics: Mapping[str, object], step: int) -> None:
+        """In the mode of the open step, else `train`. Text and the like are left to loggers."""
+        if (recorder := self._recorder) is None:
+            return
+        for name, value in metrics.items():
+            if isinstance(value, numbers.Number | Tensor | np.ndarray):
+                recorder._session.shield(recorder.log, name, value, step)
+
+
+def _would_not_resume(recorder: Recorder) -> bool:
+    """TENSORTAP_CONFIG outranks our layer, and could have the next Recorder erase this one's
+    records. Then this one stays open until the process exits."""
+    resumes = recorder._closed or recorder.get("run.if_exists").lower() == "resume"
+    return bool(os.environ.get("TENSORTAP_CONFIG")) and not resumes

@@ -1,0 +1,155 @@
+"""Waits in a process that has imported PyTorch until it trains a model, and then captures that.
+
+PyTorch has no hook for a new optimizer or scaler, so their constructors are wrapped. Module calls
+are looked at only from an optimizer's creation until its model is found. That goes through
+`Module.__call__`, because a global forward hook makes torch.compile warn.
+"""
+
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+from torch.amp import GradScaler
+from torch.compiler import is_dynamo_compiling
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.data import get_worker_info
+from torch.utils.hooks import RemovableHandle
+
+from tensortap._commands.terminal import note
+from tensortap._errors import Error
+
+if TYPE_CHECKING:
+    from tensortap._script.capture import Capture
+
+
+def _after_init(kind: type[Any], action: Callable[[Any], None]) -> None:
+    original = kind.__init__
+
+    @functools.wraps(original)
+    def init(self: object, *args: object, **kwargs: object) -> None:
+        original(self, *args, **kwargs)
+        action(self)
+
+    kind.__init__ = init
+
+
+class Search:
+    def __init__(self, out: str, config: list[Any]) -> None:
+        self._out, self._config = out, config
+        self._capture: Capture | None = None
+        self._stopped = False
+        #: Those whose model has not been found yet, oldest first.
+        self._new_optimizers: list[weakref.ref[Optimizer]] = []
+        self._scaler: Callable[[], GradScaler | None] = lambda: None
+        self._untrained: set[int] = set()  # modules that hold none of their parameters
+        self._restore_call: Callable[[], None] | None = None
+        self._update_hook: RemovableHandle | None = None
+        _after_init(Optimizer, functools.partial(self._guarded, self._optimizer_made))
+        _after_init(GradScaler, functools.partial(self._guarded, self._scaler_made))
+        os.register_at_fork(after_in_child=self._forked)
+
+    def _guarded(self, action: Callable[[Any], None], subject: object) -> None:
+        """No failure of ours reaches the script."""
+        if self._stopped:
+            return
+        try:
+            action(subject)
+        except Exception as error:
+            cause = error if isinstance(error, Error) else repr(error)
+            self._stop(f"this process goes on without capture: {cause}")
+
+    def _stop(self, message: str) -> None:
+        if not self._stopped:
+            note(message)
+            self._stopped = True
+            self._stop_looking()
+            if self._capture is not None:
+                self._capture.close()
+
+    def _forked(self) -> None:
+        if self._capture is not None:  # the run is the parent's
+            self._stopped, self._capture = True, None
+
+    def _make_way(self) -> None:
+        self._stop(f"the script opens a Recorder of its own, so {self._out} is left alone.")
+
+    def _scaler_made(self, scaler: GradScaler) -> None:
+        if scaler.is_enabled():
+            self._scaler = weakref.ref(scaler)
+
+    def _optimizer_made(self, optimizer: Optimizer) -> None:
+        self._new_optimizers.append(weakref.ref(optimizer))
+        self._untrained.clear()
+        if self._restore_call is None:
+            self._start_looking()
+
+    def _start_looking(self) -> None:
+        from tensortap._capture.pytorch import private
+        from tensortap._recorder_ext import call_uncompiled
+
+        original = nn.Module.__call__
+
+        def call(module: nn.Module, /, *args: object, **kwargs: object) -> object:
+            if not is_dynamo_compiling():
+                call_uncompiled(self._guarded, self._module_called, module)
+            return original(module, *args, **kwargs)
+
+        def restore() -> None:
+            if nn.Module.__call__ is call:  # else somebody has wrapped it in turn
+                nn.Module.__call__ = original
+
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
+        def updated(optimizer: Optimizer, args: object, kwargs: object) -> None:
+            self._guarded(self._updated, optimizer)
+
+        private.never_compile_alone(call.__code__)
+        nn.Module.__call__ = call
+        self._restore_call = restore
+        # It stays for good: to remove it from inside itself would break PyTorch's loop over hooks.
+        self._update_hook = self._update_hook or register_optimizer_step_post_hook(updated)
+
+    def _stop_looking(self) -> None:
+        self._new_optimizers.clear()
+        if self._restore_call is not None:
+            self._restore_call()
+            self._restore_call = None
+
+    def _waiting(self) -> list[Optimizer]:
+        return [each for reference in self._new_optimizers if (each := reference()) is not None]
+
+    def _module_called(self, module: nn.Module) -> None:
+        from tensortap._capture.pytorch import private
+        from tensortap._script import models
+
+        if not self._new_optimizers or id(module) in self._untrained or not torch.is_grad_enabled():
+            return
+        if private.graph_task_id() != -1 or private.compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+            return
+        if models.held_by(module) & models.trained_by(self._waiting()):
+            self._found(module)
+        else:
+            self._untrained.update(id(inner) for inner in module.modules())
+
+    def _updated(self, optimizer: Optimizer) -> None:
+        """Calls inside a compiled function are not seen, and nor are those that skip `__call__`."""
+        if any(reference() is optimizer for reference in self._new_optimizers):
+            self._found(None)
+
+    def _found(self, called: nn.Module | None) -> None:
+        from tensortap._capture import process
+        from tensortap._script.capture import Capture
+
+        optimizers = self._waiting()
+        self._stop_looking()
+        if get_worker_info() is not None:
+            self._stopped = True
+        elif self._capture is None and process.recorders:
+            self._make_way()
+        else:
+            self._capture = self._capture or Capture(self._out, self._config, self._make_way)
+            self._capture.follow(optimizers, self._scaler(), called)
