@@ -7,7 +7,6 @@
 #include "tensortap/detail/stat_field.h"
 
 namespace tensortap::detail {
-namespace {
 
 std::uint8_t want_of(ListenerType type) noexcept {
   if (type == ListenerType::histogram) return want_histogram;
@@ -18,6 +17,8 @@ Kind kind_of(ListenerType type) noexcept {
   if (type == ListenerType::histogram) return Kind::histogram;
   return type == ListenerType::stats ? Kind::stats : Kind::tensor;
 }
+
+namespace {
 
 bool is_wanted(const Output& output, const Moment& moment, Take take) noexcept {
   return (output.listeners & moment.due) != 0 && (want_of(output.type) & take.only) != 0;
@@ -90,8 +91,12 @@ Outcome Emitter::take(Site& site, const Source& source, const Moment& moment, Ta
   for (const Output& output : route.outputs) {
     if (want_of(output.type) != want_whole || !is_wanted(output, moment, take)) continue;
     std::optional<Outcome> sent;
-    if (route.selection != nullptr)
+    if ((output.listeners & moment.due & ~moment.plan->windows) == 0) {
+      sent = send_whole(site, *output.target, source, moment, take, route.encoding, Series::window);
+    } else if (route.selection != nullptr &&
+               (output.listeners & moment.due & moment.plan->peek) == 0) {
       sent = send_masked(site, *output.target, route, source, moment, take);
+    }
     if (!sent) sent = send_whole(site, *output.target, source, moment, take, route.encoding);
     outcome = join(outcome, *sent);
   }
@@ -115,14 +120,13 @@ Outcome Emitter::take(Site& site, const Source& source, const Moment& moment, Ta
 }
 
 Outcome Emitter::send_whole(Site& site, Site& target, const Source& source, const Moment& moment,
-                            Take take, Encoding encoding) noexcept {
-  Message message{
-      .label = label_for(site, moment, take, Kind::tensor, Series::tensors, source.values.dtype),
-      .shape = source.shape,
-      .parts = {&source.values, 1}};
+                            Take take, Encoding encoding, Series series) noexcept {
+  Message message{.label = label_for(site, moment, take, Kind::tensor, series, source.values.dtype),
+                  .shape = source.shape,
+                  .parts = {&source.values, 1}};
   if (source.indices == nullptr) {
     if (source.values.element_count() == 1) {
-      message.label.series = Series::values;
+      if (series != Series::window) message.label.series = Series::values;
     } else {
       message.label.encoding = encoding;
     }

@@ -24,6 +24,10 @@ struct Source {
   const Stats* stats = nullptr;         ///< if they are known, and `values.data` is not to be read
 };
 
+/// What a built-in listener needs of a tensor, and what it stores.
+std::uint8_t want_of(ListenerType type) noexcept;
+Kind kind_of(ListenerType type) noexcept;
+
 /// Makes the records that the built-in listeners ask for. Any thread may call it.
 class Emitter {
  public:
@@ -59,7 +63,7 @@ class Emitter {
                                Series series, DType dtype) noexcept;
 
   Outcome send_whole(Site& site, Site& target, const Source& source, const Moment& moment,
-                     Take take, Encoding encoding) noexcept;
+                     Take take, Encoding encoding, Series series = Series::tensors) noexcept;
   /// Nothing if the gradient is to be stored whole after all.
   std::optional<Outcome> send_masked(Site& site, Site& target, const Route& route,
                                      const Source& source, const Moment& moment, Take take);

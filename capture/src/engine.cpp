@@ -71,7 +71,9 @@ Engine::Engine(const fs::path& path, const Listeners& listeners, const Config& c
       steps_(planner_, sender_.journal()),
       emitter_(sender_, planner_),
       custom_(warnings_),
-      survey_(names_file(session_), warnings_) {
+      survey_(names_file(session_), warnings_),
+      steering_(wire::mailbox_of(session_.memory().regions()), planner_, steps_, sender_),
+      budget_(planner_, sites_, steps_, sender_) {
   for (const auto& [listener] : listeners) {
     const ListenerSpec& spec = listener->spec_;
     if (spec.type != ListenerType::custom) continue;
@@ -83,14 +85,33 @@ Engine::Engine(const fs::path& path, const Listeners& listeners, const Config& c
 
 void Engine::begin_step(std::int64_t step, std::string_view mode) noexcept {
   if (!is_open()) return;
-  if (steps_.token() != 0) settle();
+  if (steps_.token() != 0) {
+    settle();
+  } else {
+    steering_.before_step(step, mode);
+  }
   if (steps_.changes_mode(mode)) {
     const FullPolicy policy = steps_.plan().policy;
     if (policy.on_full == OnFull::block) sender_.back_pressure().flush(patience());
   }
-  guarded("A step records nothing", [&] { steps_.begin(step, mode); });
-  custom_.call(steps_.due(), "on_step_begin",
-               [&](Listener& listener) { listener.on_step_begin(step); });
+  guarded("A step records nothing", [&] {
+    steps_.begin(step, mode);
+    if (steps_.plan().max_overhead) budget_.begin_step();
+    if ((steps_.due() & steps_.plan().windows) == 0) return;
+    sender_.set_window_floor(
+        window_.begin_step(steps_.now(), steps_.skipped(), sender_.next_seq()));
+  });
+  call_step_hook(&Listener::on_step_begin, "on_step_begin");
+}
+
+void Engine::call_step_hook(void (Listener::*hook)(std::int64_t), std::string_view name) noexcept {
+  const Moment moment = steps_.now();
+  ListenerSet left = moment.due & custom_.enabled();
+  if (left != 0) left &= ~steps_.skipped();
+  for (; left != 0; left &= left - 1) {
+    const Budget::Meter meter(budget_, *moment.plan, left & -left);
+    custom_.call(left & -left, name, [&](Listener& listener) { (listener.*hook)(moment.step); });
+  }
 }
 
 void Engine::end_step() noexcept {
@@ -104,23 +125,26 @@ void Engine::end_step() noexcept {
     guarded("Capture at a step's end failed", (*actions)[index]);
   }
   const Moment moment = steps_.now();
-  custom_.call(moment.due, "on_step_end",
-               [&](Listener& listener) { listener.on_step_end(moment.step); });
+  call_step_hook(&Listener::on_step_end, "on_step_end");
   if (!is_open()) return;  // one of those may have closed or forked
   guarded("Capture at a step's end failed", [&] {
+    const Budget::Meter meter(budget_, *moment.plan, 0);
     emitter_.end_step(moment);
     if (!steps_.surveying()) return;
     if (const auto step = steps_.innermost()) report_survey(*step);
   });
   steps_.end();
+  if (steps_.token() == 0) steering_.after_step();
   sender_.back_pressure().warn_if_cannot_store();
 }
 
 void Engine::report_survey(const StepStack::Step& step) {
   static const ListenerSpec unasked_for = default_listener();
   survey_.save();
-  for (const ListenerSpec& listener : step.moment.plan->listeners) {
-    if (listener == unasked_for) continue;
+  const Plan& plan = *step.moment.plan;
+  for (const ListenerSpec& listener : plan.listeners) {
+    if (listener == unasked_for || (plan.peek != 0 && &listener == &plan.listeners.back()))
+      continue;
     // Other modes may lack whole groups of names, such as gradients.
     const bool typical =
         listener.modes.empty() ? step.mode == "train" : listener.modes == std::vector{step.mode};

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "budget.h"
 #include "custom_listeners.h"
 #include "emitter.h"
 #include "name_survey.h"
@@ -14,10 +15,12 @@
 #include "sender.h"
 #include "session.h"
 #include "site_table.h"
+#include "steering.h"
 #include "step_stack.h"
 #include "tensortap/detail/hooks.h"
 #include "tensortap/listener.h"
 #include "warnings.h"
+#include "window_clock.h"
 
 namespace tensortap::detail {
 
@@ -32,6 +35,7 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   Outcome log(std::string_view name, const TensorView& value,
               std::optional<std::int64_t> step) noexcept;
   bool flush() noexcept;
+  Outcome trigger(std::string_view reason) noexcept;
 
   Value get(std::string_view key);
   void set(std::string_view key, const Value& value);
@@ -60,6 +64,7 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   Outcome take(Site& site, const SparseView& tensor, Take take) noexcept override;
   Outcome take_stats(Site& site, const TensorView& tensor, const Stats& stats,
                      Take take) noexcept override;
+  void prepare_and_take(Site& site, Take take, const std::function<void()>& work) override;
   void skip(Site& site, std::string_view why, Take take) noexcept override;
   void give_weights(Site& site, const TensorView& weights) noexcept override;
   void settle() noexcept override;
@@ -69,9 +74,11 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
                 std::span<const std::int64_t> shape) noexcept override;
   void at_step_end(std::function<void()> action) override;
   void at_close(std::function<void()> action) override;
+  void note_compiled() noexcept override { steering_.note_compiled(); }
   void warn_once(std::string_view key, std::string_view message) noexcept override;
   void begin_step(std::int64_t step, std::string_view mode) noexcept override;
   void end_step() noexcept override;
+  void note_exception(std::string_view description) noexcept override;
   void close(std::string_view crash_cause) noexcept override;
 
  private:
@@ -106,7 +113,11 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   void warn_failure(const char* what, const char* error) noexcept;
 
   Outcome take_source(Site& site, const Source& source, Take take) noexcept;
+  Outcome serve_listeners(Site& site, const Source& source, const Moment& moment,
+                          Take take) noexcept;
+  void call_step_hook(void (Listener::*hook)(std::int64_t), std::string_view name) noexcept;
   Outcome refuse(Site& site, Outcome refusal, Take take) noexcept;
+  Outcome add_trigger(std::string_view reason, bool exception) noexcept;
   void report_survey(const StepStack::Step& step);
   void end_session(std::string_view crash_cause) noexcept;
 
@@ -123,6 +134,9 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   Emitter emitter_;
   CustomListeners custom_;
   NameSurvey survey_;
+  WindowClock window_;
+  Steering steering_;
+  Budget budget_;
 
   std::mutex mutex_;
   std::shared_ptr<const Actions> step_end_actions_;

@@ -96,7 +96,25 @@ Outcome Engine::take_source(Site& site, const Source& source, Take take) noexcep
     survey_.announce(site, to_string(source.values.dtype), source.shape);
   }
   if (moment.due == 0) return Outcome::skipped;
+  if (!moment.plan->max_overhead) [[likely]]
+    return serve_listeners(site, source, moment, take);
 
+  Outcome outcome = Outcome::dropped;
+  guarded("Capture failed", [&] {
+    outcome = budget_.take(site, moment, take, [&](const Moment& thinned, Take part) {
+      return serve_listeners(site, source, thinned, part);
+    });
+  });
+  return outcome;
+}
+
+void Engine::prepare_and_take(Site& site, Take take, const std::function<void()>& work) {
+  if (!is_open() || !steps_.plan().max_overhead) return work();
+  budget_.prepare_and_take(site, take, work);
+}
+
+Outcome Engine::serve_listeners(Site& site, const Source& source, const Moment& moment,
+                                Take take) noexcept {
   Outcome outcome = Outcome::dropped;
   ListenerSet custom = 0;
   const bool whole = guarded("Capture failed", [&] {
@@ -184,6 +202,31 @@ Outcome Engine::record(std::string_view name, const TensorView& tensor) noexcept
                      {.call = next_call(*found.site)});
 }
 
+Outcome Engine::add_trigger(std::string_view reason, bool exception) noexcept {
+  const std::optional<std::int64_t> step = steps_.latest_step();
+  const wire::TriggerEntry entry{.seq = sender_.next_seq(),
+                                 .step = step.value_or(0),
+                                 .has_step = step ? 1U : 0U,
+                                 .is_exception = exception ? 1U : 0U};
+  if (sender_.journal().add_trigger(entry, reason)) return Outcome::recorded;
+  warn_once("triggers",
+            "There have been thousands of triggers, or /dev/shm is full, so further ones from this "
+            "process are ignored. An alert or a crash still keeps the window.");
+  return Outcome::dropped;
+}
+
+Outcome Engine::trigger(std::string_view reason) noexcept {
+  if (!is_open()) return outcome_when_not_open();
+  if (!steps_.has_had_window()) {
+    warn_once("no window", "A trigger has no tensors to keep without a WindowListener. Add one.");
+  }
+  return add_trigger(reason, false);
+}
+
+void Engine::note_exception(std::string_view description) noexcept {
+  if (is_open() && steps_.has_had_window()) add_trigger(description, true);
+}
+
 Outcome Engine::log(std::string_view name, const TensorView& value,
                     std::optional<std::int64_t> step) noexcept {
   if (!is_open()) return outcome_when_not_open();
@@ -200,6 +243,7 @@ Outcome Engine::log(std::string_view name, const TensorView& value,
       outcome = Outcome::skipped;
     } else {
       moment.step = step.value_or(moment.step);
+      const Budget::Meter meter(budget_, *moment.plan, 0);
       outcome = emitter_.log(*found.site, value, moment);
     }
   });

@@ -1,6 +1,7 @@
 #include "journal.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <new>
 
@@ -9,6 +10,8 @@ namespace {
 
 // Past this many, a name's next gap widens its last one. The counts stay exact.
 constexpr std::size_t most_gaps = 32768;
+constexpr std::size_t most_triggers = 4096;
+constexpr std::size_t longest_reason = 500;
 
 }  // namespace
 
@@ -64,7 +67,10 @@ wire::GapEntry* Journal::gap_for(Site& site, const wire::Label& label, wire::Rea
   });
   wire::GapEntry* last = latest == site.latest_gaps.end() ? nullptr : *latest;
   const wire::GapEntry* open = site.open_gap[static_cast<std::size_t>(label.kind)];
-  if (last != nullptr && (last == open || gap_count_ >= most_gaps)) return last;
+  // The budget skips every few steps for as long as the run lasts.
+  const bool widens =
+      last == open || gap_count_ >= most_gaps || reason == wire::Reason::over_budget;
+  if (last != nullptr && widens) return last;
 
   const wire::GapEntry fresh{.name = label.name,
                              .mode = label.mode,
@@ -101,6 +107,16 @@ void Journal::drop(Site& site, const wire::Label& label, wire::Reason reason) no
   if (label.step > gap->last_step) gap->last_step.store(label.step, std::memory_order_relaxed);
   ++gap->count;
   site.open_gap[static_cast<std::size_t>(label.kind)].store(gap, std::memory_order_relaxed);
+}
+
+bool Journal::add_trigger(const wire::TriggerEntry& entry, std::string_view reason) noexcept {
+  std::array<char, sizeof(entry) + longest_reason> body{};
+  std::memcpy(body.data(), &entry, sizeof(entry));
+  const std::size_t size = sizeof(entry) + reason.copy(body.data() + sizeof(entry), longest_reason);
+  const std::scoped_lock lock(mutex_);
+  if (trigger_count_ == most_triggers) return false;
+  ++trigger_count_;
+  return append(wire::EntryType::trigger, std::as_bytes(std::span(body).first(size))) != nullptr;
 }
 
 void Journal::close() noexcept {

@@ -34,6 +34,9 @@ class Journal {
   /// Counts a record that was attempted as dropped.
   void drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;
 
+  /// False if there is no room, or there have been too many.
+  bool add_trigger(const wire::TriggerEntry& entry, std::string_view reason) noexcept;
+
   /// Ends the gap that `site` is in, if any.
   static void note_success(Site& site, Kind kind) noexcept {
     auto& open = site.open_gap[static_cast<std::size_t>(kind)];
@@ -57,6 +60,7 @@ class Journal {
   std::size_t allocated_ = 0;
   std::uint32_t text_count_ = 0;
   std::size_t gap_count_ = 0;
+  std::size_t trigger_count_ = 0;
   std::unordered_map<std::string, std::uint32_t> interned_;
 };
 

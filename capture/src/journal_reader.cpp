@@ -28,6 +28,14 @@ void JournalReader::catch_up() {
       texts_.emplace_back(reinterpret_cast<const char*>(body), head.size);
     } else if (head.type == wire::EntryType::gap && head.size == sizeof(wire::GapEntry)) {
       gaps_.push_back(reinterpret_cast<const wire::GapEntry*>(body));
+    } else if (head.type == wire::EntryType::trigger && head.size >= sizeof(wire::TriggerEntry)) {
+      wire::TriggerEntry entry;
+      std::memcpy(static_cast<void*>(&entry), body, sizeof(entry));
+      triggers_.push_back({.seq = entry.seq,
+                           .step = entry.has_step != 0 ? std::optional(entry.step) : std::nullopt,
+                           .exception = entry.is_exception != 0,
+                           .reason = {reinterpret_cast<const char*>(body) + sizeof(entry),
+                                      head.size - sizeof(entry)}});
     }
     read_ += wire::entry_size(head.size);
   }

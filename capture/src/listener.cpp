@@ -9,7 +9,8 @@ namespace tensortap {
 Listener::Listener(Patterns patterns, ListenerOptions options)
     : Listener(detail::ListenerType::custom, std::move(patterns), std::move(options)) {}
 
-Listener::Listener(detail::ListenerType type, Patterns patterns, ListenerOptions options)
+Listener::Listener(detail::ListenerType type, Patterns patterns, ListenerOptions options,
+                   std::int64_t window_steps)
     : spec_{.type = type,
             .patterns = std::move(patterns.list),
             .name = std::move(options.name),
@@ -17,7 +18,8 @@ Listener::Listener(detail::ListenerType type, Patterns patterns, ListenerOptions
             .every = options.every,
             .start = options.start,
             .stop = options.stop,
-            .modes = std::move(options.modes)} {
+            .modes = std::move(options.modes),
+            .window_steps = window_steps} {
   detail::validate(spec_);
 }
 

@@ -93,6 +93,14 @@ const Plan& Planner::plan(std::string_view mode) {
         fmt::format("{} listeners are more than the limit of {}. Join their patterns.",
                     plan.listeners.size(), max_listeners));
   }
+  for (std::size_t index = 0; index < plan.listeners.size(); ++index) {
+    if (plan.listeners[index].type == ListenerType::window) plan.windows |= only(index);
+  }
+  if (peek_ && plan.listeners.size() < max_listeners) {
+    plan.peek = only(plan.listeners.size());
+    plan.listeners.push_back(*peek_);
+  }
+  plan.max_overhead = settings.capture_max_overhead;
   const auto same = std::ranges::find(plans_, plan);
   const Plan& kept = same != plans_.end() ? *same : plans_.emplace_back(std::move(plan));
   plan_by_mode_.emplace(mode, &kept);
@@ -164,7 +172,8 @@ Route Planner::make_route(Site& site, const Plan& plan) {
     }
     if (listener.type != ListenerType::custom) {
       const Output output{
-          .type = listener.type,
+          // What the window shares with a TensorListener is stored once.
+          .type = listener.type == ListenerType::window ? ListenerType::tensor : listener.type,
           .target = listener.name.empty() ? &site : site_under(listener, site.name),
           .total = listener.type == ListenerType::norm ? site_under(listener, "__all__") : nullptr};
       if (output.target == nullptr) continue;

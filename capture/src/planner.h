@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,6 +28,9 @@ struct Plan {
   std::vector<ListenerSpec> listeners{};
   std::vector<CompressionRule> compression{};
   std::vector<SelectiveGradRule> selective_grad{};
+  ListenerSet windows = 0;  ///< the WindowListeners
+  ListenerSet peek = 0;     ///< the one that serves `tensortap peek`
+  std::optional<double> max_overhead{};
 
   bool operator==(const Plan&) const = default;
 
@@ -78,6 +82,10 @@ class Planner {
     plan_by_mode_.clear();
     return use(settings_);
   }
+  /// Gives later plans one more listener, where there is room, or takes it away.
+  void set_peek(std::optional<ListenerSpec> listener) {
+    with_settings([&](const SettingsStack&) { peek_ = std::move(listener); });
+  }
   /// For when no other thread exists: at set-up, and in a forked child.
   [[nodiscard]] const SettingsStack& settings_unlocked() const noexcept { return settings_; }
 
@@ -94,6 +102,7 @@ class Planner {
 
   std::mutex mutex_;
   SettingsStack settings_;
+  std::optional<ListenerSpec> peek_;
   std::deque<Plan> plans_;
   std::map<std::string, const Plan*, std::less<>> plan_by_mode_;
   std::map<std::pair<const Plan*, const Site*>, Route> routes_;

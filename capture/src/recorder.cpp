@@ -37,6 +37,8 @@ Outcome Recorder::log(std::string_view name, const TensorView& value,
   return engine_->log(name, value, step);
 }
 
+Outcome Recorder::trigger(std::string_view reason) noexcept { return engine_->trigger(reason); }
+
 bool Recorder::flush() noexcept { return engine_->flush(); }
 
 Value Recorder::get(std::string_view key) const { return engine_->get(key); }
@@ -48,6 +50,9 @@ Scope Recorder::scoped(const Value& overrides) { return {nullptr, engine_->push_
 void Recorder::close() noexcept { engine_->close(""); }
 
 Scope::~Scope() {
+  if (step_of_ && std::uncaught_exceptions() > exceptions_at_start_) {
+    step_of_->note_exception("an exception left the step");
+  }
   if (step_of_) step_of_->end_step();
   if (restore_) restore_();
 }

@@ -23,7 +23,8 @@ bool is_ours(const fs::path& file) {
       "lock",           "*.draft",       "ledger*",
       "params.yaml*",   "writer.log",    "available_tensor_names.txt*",
       "values-[0-9]*",  "stats-[0-9]*",  "histograms-[0-9]*",
-      "tensors-[0-9]*", "window-[0-9]*", "alerts.json*"};
+      "tensors-[0-9]*", "window-[0-9]*", "alerts.json*",
+      "triggers.json*", "requests",      "answers"};
   return glob_match_any(patterns, file.filename().string());
 }
 
@@ -56,7 +57,7 @@ void erase_attempt(const fs::path& folder) {
   const fs::path hidden = folder.parent_path() / fmt::format("overwritten-{}", random_token());
   fs::rename(folder, hidden);
   for (const fs::directory_entry& entry : fs::directory_iterator(hidden)) {
-    if (is_ours(entry.path())) fs::remove(entry.path());
+    if (is_ours(entry.path())) fs::remove_all(entry.path());
   }
   if (fs::is_empty(hidden)) fs::remove(hidden);
 }

@@ -18,7 +18,9 @@ constexpr std::uint64_t largest_fragment = std::uint64_t{8} << 20U;
 // Data of this size starts on a cache line, for streaming stores.
 constexpr std::uint64_t aligned_from = 1024;
 
-std::uint8_t prefix_words(std::size_t words, std::uint64_t data_size) noexcept {
+std::uint8_t prefix_words(const wire::Label& label, std::uint64_t data_size) noexcept {
+  const unsigned words = label.dimensions + ((label.flags & wire::flag_fragment) != 0 ? 2U : 0U) +
+                         (label.series == Series::window ? 1U : 0U);
   return static_cast<std::uint8_t>(data_size >= aligned_from ? (words + 7) / 8 * 8 : words);
 }
 
@@ -89,7 +91,7 @@ Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
   for (const TensorView& part : message.parts) size += part.byte_count();
   if (size > fragment_size_) return send_fragments(site, message, size, policy);
 
-  label.prefix_words = prefix_words(label.dimensions, size);
+  label.prefix_words = prefix_words(label, size);
   const ring::Request request{.last_size =
                                   static_cast<std::uint32_t>((8U * label.prefix_words) + size)};
   ring::Claim claim = producer_.try_claim(request);
@@ -100,6 +102,7 @@ Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
   }
   ring::Reservation reservation = claim.reserve(as_ring_label(label));
   fill(reservation.payload(), message, 0);
+  put_window_floor(reservation.payload(), label);
   reservation.commit();
   Journal::note_success(site, label.kind);
   return Outcome::recorded;
@@ -109,7 +112,7 @@ Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
                                FullPolicy policy) noexcept {
   wire::Label& label = message.label;
   label.flags |= wire::flag_fragment;
-  label.prefix_words = prefix_words(label.dimensions + 2U, size);
+  label.prefix_words = prefix_words(label, size);
   const std::uint32_t prefix = 8U * label.prefix_words;
   const std::uint64_t count = (size + fragment_size_ - 1) / fragment_size_;
   const auto last_size = static_cast<std::uint32_t>(size - ((count - 1) * fragment_size_));
@@ -141,10 +144,18 @@ Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
     ring::Reservation reservation = claim.reserve(as_ring_label(label));
     std::memcpy(reservation.payload().data() + message.shape.size_bytes(), &place, sizeof(place));
     fill(reservation.payload(), message, place[0]);
+    put_window_floor(reservation.payload(), label);
     reservation.commit();
   }
   Journal::note_success(site, label.kind);
   return Outcome::recorded;
+}
+
+void Sender::put_window_floor(std::span<std::byte> payload,
+                              const wire::Label& label) const noexcept {
+  if (label.series != Series::window) return;
+  const std::uint64_t floor = window_floor_.load(std::memory_order_relaxed);
+  std::memcpy(payload.data() + (std::size_t{8} * (label.prefix_words - 1U)), &floor, sizeof(floor));
 }
 
 Outcome Sender::give_up(Site& site, wire::Label label, wire::Reason reason) noexcept {

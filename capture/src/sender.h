@@ -30,12 +30,17 @@ class Sender {
   /// Counts a record as attempted and dropped.
   Outcome give_up(Site& site, wire::Label label, wire::Reason reason) noexcept;
 
+  [[nodiscard]] std::uint64_t next_seq() const noexcept { return mailbox_.attempted.load(); }
+  /// Later window records tell the writer that those below `seq` have aged out.
+  void set_window_floor(std::uint64_t seq) noexcept { window_floor_ = seq; }
+
   [[nodiscard]] Journal& journal() noexcept { return journal_; }
   [[nodiscard]] BackPressure& back_pressure() noexcept { return back_pressure_; }
 
  private:
   Outcome send_fragments(Site& site, Message& message, std::uint64_t size,
                          FullPolicy policy) noexcept;
+  void put_window_floor(std::span<std::byte> payload, const wire::Label& label) const noexcept;
   Outcome drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;
 
   Warnings& warnings_;
@@ -44,6 +49,7 @@ class Sender {
   Journal journal_;
   BackPressure back_pressure_;
   std::uint32_t fragment_size_;
+  std::atomic<std::uint64_t> window_floor_ = 0;
 };
 
 }  // namespace tensortap::detail

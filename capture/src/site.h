@@ -36,6 +36,9 @@ class Site {
   // The Planner's.
   std::atomic<const Route*> route = nullptr;  ///< under the plan that last met this name
 
+  // The Budget's.
+  std::atomic<std::uint64_t> skipped_token = 0;  ///< the step of its latest skipped partial sum
+
   // The NameSurvey's.
   std::atomic<bool> announced = false;
 };

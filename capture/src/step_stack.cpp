@@ -21,7 +21,8 @@ StepStack::StepStack(Planner& planner, Journal& journal) : planner_(planner), jo
 
 void StepStack::plan_step(Step& step) {
   if (!step.valid) return;
-  step.moment.plan = &planner_.plan(step.mode);
+  const Plan* plan = &planner_.plan(step.mode);
+  if (std::exchange(step.moment.plan, plan) != plan) step.skipped = 0;
   step.moment.due = step.moment.plan->due(step.moment.step, step.mode);
 }
 
@@ -78,9 +79,25 @@ void StepStack::replan() {
   publish();
 }
 
+void StepStack::skip(ListenerSet listeners) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (!steps_.empty()) steps_.back().skipped = listeners;
+  publish();
+}
+
 std::optional<StepStack::Step> StepStack::innermost() const {
   const std::scoped_lock lock(mutex_);
   return steps_.empty() ? std::nullopt : std::optional(steps_.back());
+}
+
+std::optional<std::int64_t> StepStack::latest_step() const noexcept {
+  const std::scoped_lock lock(mutex_);
+  return latest_step_;
+}
+
+bool StepStack::has_had_window() const noexcept {
+  const std::scoped_lock lock(mutex_);
+  return has_had_window_;
 }
 
 bool StepStack::changes_mode(std::string_view mode) const {
@@ -95,10 +112,13 @@ void StepStack::publish() noexcept {
     last_selection_ = moment;
     ++selection_token_;
   }
+  if (!steps_.empty()) latest_step_ = moment.step;
+  has_had_window_ |= moment.plan->windows != 0;
   step_.store(moment.step, std::memory_order_relaxed);
   mode_.store(moment.mode, std::memory_order_relaxed);
   token_.store(moment.token, std::memory_order_relaxed);
   surveying_.store(!steps_.empty() && steps_.back().surveys, std::memory_order_relaxed);
+  skipped_.store(steps_.empty() ? 0 : steps_.back().skipped, std::memory_order_relaxed);
   due_.store(moment.due, std::memory_order_relaxed);
   plan_.store(moment.plan, std::memory_order_release);
 }

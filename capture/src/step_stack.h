@@ -30,7 +30,8 @@ class StepStack {
     Moment moment;
     std::string mode;
     bool surveys = false;  ///< it is its mode's first
-    bool valid = true;     ///< false if its mode was refused, and then nothing is recorded
+    ListenerSet skipped = 0;
+    bool valid = true;  ///< false if its mode was refused, and then nothing is recorded
   };
 
   StepStack(Planner& planner, Journal& journal);
@@ -40,8 +41,14 @@ class StepStack {
   void end() noexcept;
   /// Applies changed settings to the steps in progress.
   void replan();
+  /// Has due listeners sit out the innermost step.
+  void skip(ListenerSet listeners) noexcept;
 
   [[nodiscard]] std::optional<Step> innermost() const;
+  /// The innermost step or, outside any, the last one that ended.
+  [[nodiscard]] std::optional<std::int64_t> latest_step() const noexcept;
+  /// Whether the settings have had a WindowListener at any time so far.
+  [[nodiscard]] bool has_had_window() const noexcept;
   /// Whether a step of `mode` would end a stretch of another mode's steps.
   [[nodiscard]] bool changes_mode(std::string_view mode) const;
 
@@ -54,6 +61,9 @@ class StepStack {
   }
   [[nodiscard]] const Plan& plan() const noexcept { return *plan_.load(std::memory_order_acquire); }
   [[nodiscard]] ListenerSet due() const noexcept { return due_.load(std::memory_order_relaxed); }
+  [[nodiscard]] ListenerSet skipped() const noexcept {
+    return skipped_.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] std::uint64_t token() const noexcept {
     return token_.load(std::memory_order_relaxed);
   }
@@ -74,6 +84,7 @@ class StepStack {
 
   std::atomic<const Plan*> plan_ = nullptr;
   std::atomic<ListenerSet> due_ = 0;
+  std::atomic<ListenerSet> skipped_ = 0;
   std::atomic<std::int64_t> step_ = 0;
   std::atomic<std::uint32_t> mode_ = 0;
   std::atomic<std::uint64_t> token_ = 0;
@@ -87,6 +98,8 @@ class StepStack {
   std::size_t unpushed_ = 0;  ///< steps that began without memory to hold them
   std::uint64_t tokens_ = 0;
   std::string last_mode_;
+  std::optional<std::int64_t> latest_step_;
+  bool has_had_window_ = false;
   std::map<std::string, std::uint32_t, std::less<>> mode_ids_;
   std::map<std::string, Moment> latest_by_mode_;
 };

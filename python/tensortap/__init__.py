@@ -18,6 +18,7 @@ _SIDES = {
         "Recorder",
         "StatsListener",
         "TensorListener",
+        "WindowListener",
         "log",
         "tap",
         "watch",
@@ -33,6 +34,7 @@ _SIDES = {
         "Status",
         "diagnose",
         "diff",
+        "Trigger",
     ),
 }
 

@@ -7,12 +7,17 @@
 #include "retention.h"
 #include "segment_sizing.h"
 #include "segment_writer.h"
+#include "tensortap/detail/clock.h"
 #include "tensortap/detail/text.h"
 #include "tensortap/error.h"
+#include "window_ageing.h"
 
 namespace tensortap::detail {
 namespace fs = std::filesystem;
 namespace {
+
+// Rolling a segment takes milliseconds, which short steps must not pay one by one.
+constexpr std::chrono::milliseconds shortest_window_segment{500};
 
 const char* flaw_of(const Piece& piece) noexcept {
   if (slot_of(piece.series) >= series_count || kind_of(piece.series) != piece.kind) {
@@ -53,6 +58,7 @@ struct AttemptWriter::State {
     std::uint64_t end_position = 0;  // of what has been appended
     std::uint64_t stored = 0;        // of what has been committed
     std::unique_ptr<SegmentWriter> writer;
+    Clock::time_point opened;
   };
 
   fs::path folder;
@@ -169,15 +175,18 @@ struct AttemptWriter::State {
     seal_closed();
 
     auto& entries = ledger.of(piece.series);
-    const Extents capacity = next_capacity(
-        piece.series, entries.empty() ? nullptr : &entries.back(), SegmentWriter::most_for(piece),
-        segment_limits(options.memory_limit, rank_share(folder, options)));
+    const auto share =
+        piece.series == Series::window ? options.window_size : rank_share(folder, options);
+    const Extents capacity =
+        next_capacity(piece.series, entries.empty() ? nullptr : &entries.back(),
+                      SegmentWriter::most_for(piece), segment_limits(options.memory_limit, share));
     Commit start;
     start.begin_position = start.end_position = tail.end_position;
     start.stored = tail.stored;
     start.settled_seq = settled_seq;
     const SegmentName name{piece.series, ledger.next_number.at(slot_of(piece.series))++};
     tail.writer = std::make_unique<SegmentWriter>(folder, name, capacity, start, options.fsync);
+    tail.opened = Clock::now();
     start.steps.include(piece.step);
     entries.push_back({.locator = tail.writer->locator(), .commit = start});
     write_ledger(folder, ledger, options.fsync);
@@ -217,6 +226,32 @@ void AttemptWriter::seal() {
   for (State::Tail& tail : state.tails) tail.writer.reset();
   if (state.seal_closed()) write_ledger(state.folder, state.ledger, state.options.fsync);
   keep_within_share(state.folder, state.ledger, state.options);
+}
+
+bool AttemptWriter::has_window() const noexcept {
+  return !state_->ledger.of(Series::window).empty();
+}
+
+void AttemptWriter::age_window(const WindowRule& rule) {
+  State& state = *state_;
+  state.commit();
+  state.tidy_up();
+  State::Tail& tail = state.tails[slot_of(Series::window)];
+  if (tail.writer && tail.writer->next_commit().first_seq < rule.floor &&
+      Clock::now() - tail.opened >= shortest_window_segment) {
+    tail.writer.reset();
+    state.seal_closed();
+    write_ledger(state.folder, state.ledger, state.options.fsync);
+  }
+  detail::age_window(state.folder, state.ledger, rule, state.options);
+}
+
+std::uint64_t AttemptWriter::window_bytes(std::span<const SeqRange> ranges) const {
+  return detail::window_bytes(state_->folder, state_->ledger, ranges);
+}
+
+WindowExtent AttemptWriter::window_extent(SeqRange range) const {
+  return detail::window_extent(state_->folder, state_->ledger, range);
 }
 
 std::uint64_t AttemptWriter::stored() const noexcept {

@@ -9,6 +9,7 @@
 #include "tensortap/detail/name_index.h"
 #include "tensortap/detail/run_folder.h"
 #include "tensortap/detail/segment.h"
+#include "tensortap/error.h"
 
 namespace tensortap::detail {
 namespace fs = std::filesystem;
@@ -144,14 +145,36 @@ bool SegmentWriter::append(const Piece& piece) {
   } else {
     add_slices(piece, row);
   }
-
-  if (piece.step < next_.steps.last) next_.flags |= Commit::unordered;
-  if (piece.replaces) next_.flags |= Commit::replacing;
-  if (!row.has(Row::partial)) ++next_.stored;
-  next_.steps.include(piece.step);
-  next_.first_seq = std::min(next_.first_seq, piece.seq);
-  next_.last_seq = std::max(next_.last_seq, piece.seq);
+  note_record(row);
   return true;
+}
+
+void SegmentWriter::append_copy(const SegmentTexts& texts, Row row,
+                                std::span<const std::byte> stored) {
+  const auto text = [&](std::uint32_t id) { return Text{id, texts.text(id).value_or("")}; };
+  const Piece piece{.name = text(row.name),
+                    .mode = text(row.mode),
+                    .attributes = text(row.attributes),
+                    .shape = *texts.shape(row.shape)};
+  row.shape = texts_.add(piece, locator_.capacity, next_.used);
+  if (row.shape == 0) throw DamageError("a segment's texts do not fit its copy.");
+  Slice slice = row.slice();
+  slice.offset = next_.used.heap;
+  std::memcpy(row.body.data(), &slice, sizeof slice);
+  heap_.add(stored);
+  heap_.flush();
+  next_.used.heap += stored.size();
+  add_row(row);
+  note_record(row);
+}
+
+void SegmentWriter::note_record(const Row& row) {
+  if (row.step < next_.steps.last) next_.flags |= Commit::unordered;
+  if (row.has(Row::replaces)) next_.flags |= Commit::replacing;
+  if (!row.has(Row::partial)) ++next_.stored;
+  next_.steps.include(row.step);
+  next_.first_seq = std::min(next_.first_seq, row.seq);
+  next_.last_seq = std::max(next_.last_seq, row.seq);
 }
 
 void SegmentWriter::add_slices(const Piece& piece, Row& row) {

@@ -8,6 +8,7 @@
 #include "heap_writer.h"
 #include "tensortap/detail/attempt_writer.h"
 #include "tensortap/detail/ledger.h"
+#include "tensortap/detail/segment_texts.h"
 #include "text_writer.h"
 
 namespace tensortap::detail {
@@ -27,6 +28,8 @@ class SegmentWriter {
 
   /// False, with nothing changed, if the piece does not fit.
   [[nodiscard]] bool append(const Piece& piece);
+  /// Appends another segment's row, and its slice as that segment holds it. It must fit.
+  void append_copy(const SegmentTexts& texts, Row row, std::span<const std::byte> stored);
   /// Writes the payloads so far, so that the caller may reuse their memory.
   void release_payloads() { heap_.flush(); }
   /// Writes all that was appended, without showing it to readers.
@@ -42,6 +45,7 @@ class SegmentWriter {
  private:
   void add_slices(const Piece& piece, Row& row);
   void add_row(Row& row);
+  void note_record(const Row& row);
   void flush_rows();
 
   std::filesystem::path path_;

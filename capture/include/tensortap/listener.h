@@ -69,7 +69,8 @@ class Listener {
   }
 
  protected:
-  Listener(detail::ListenerType type, Patterns patterns, ListenerOptions options);
+  Listener(detail::ListenerType type, Patterns patterns, ListenerOptions options,
+           std::int64_t window_steps = detail::ListenerSpec().window_steps);
 
  private:
   friend class detail::Engine;
@@ -97,6 +98,15 @@ using HistogramListener = detail::BuiltInListener<detail::ListenerType::histogra
 /// Stores each L2 norm and `<name>/__all__`, the root of the step's summed squares. The name
 /// defaults to `norm`.
 using NormListener = detail::BuiltInListener<detail::ListenerType::norm>;
+
+/// The flight recorder: holds whole tensors of its latest `steps` due steps, and keeps them only
+/// after a trigger.
+class WindowListener final : public Listener {
+ public:
+  explicit WindowListener(Patterns patterns, ListenerOptions options = {},
+                          std::int64_t steps = detail::ListenerSpec().window_steps)
+      : Listener(detail::ListenerType::window, std::move(patterns), std::move(options), steps) {}
+};
 
 /// A listener given by value, or by shared pointer if the caller wants to keep it.
 struct AnyListener {

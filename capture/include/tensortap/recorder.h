@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -28,7 +29,9 @@ std::shared_ptr<Hooks> hooks_of(const Recorder& recorder) noexcept;
 class [[nodiscard]] Scope {
  public:
   Scope(Scope&& other) noexcept
-      : step_of_(std::move(other.step_of_)), restore_(std::exchange(other.restore_, nullptr)) {}
+      : step_of_(std::move(other.step_of_)),
+        restore_(std::exchange(other.restore_, nullptr)),
+        exceptions_at_start_(other.exceptions_at_start_) {}
   Scope& operator=(Scope&&) = delete;
   ~Scope();
 
@@ -39,6 +42,7 @@ class [[nodiscard]] Scope {
 
   std::shared_ptr<detail::Engine> step_of_;
   std::function<void()> restore_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
 /// Records one rank's part of a run. The constructor and the settings throw Error; recording
@@ -55,7 +59,8 @@ class Recorder {
   /// Closes. If an exception is unwinding the stack, the run's state becomes `crashed`.
   ~Recorder();
 
-  /// Begins a step. Steps may nest, as when validation runs inside a training step.
+  /// Begins a step. Steps may nest, as when validation runs inside a training step. An exception
+  /// that leaves one is a trigger.
   Scope step(std::int64_t step, std::string_view mode = "train") noexcept;
 
   /// Offers a tensor to the listeners that are due and match `name`.
@@ -69,6 +74,9 @@ class Recorder {
               std::optional<std::int64_t> step = std::nullopt) noexcept {
     return log(name, TensorView{.data = &value, .dtype = dtype_of<T>()}, step);
   }
+
+  /// Keeps the flight recorder's window for good, and the next few steps.
+  Outcome trigger(std::string_view reason) noexcept;
 
   /// Returns true once readers can see everything recorded so far, or false if the writer cannot
   /// store or makes no progress for `ring.block_timeout`, or for two seconds if that is less.

@@ -155,6 +155,10 @@ void emit(const Value& value, YAML::Emitter& out) {
 Value load_settings_file(const std::filesystem::path& file, FileLines& lines) {
   const std::string text = read_settings_text(file);
   lines.file = printable(file.native());
+  return parse_settings_text(text, lines);
+}
+
+Value parse_settings_text(const std::string& text, FileLines& lines) {
   TreeBuilder tree(lines);
   if (Value::accept(text, /*ignore_comments=*/true)) {
     parse_json(text, tree);

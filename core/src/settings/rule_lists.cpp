@@ -15,9 +15,11 @@
 namespace tensortap::detail {
 namespace {
 
+constexpr std::int64_t most_window_steps = 1'000'000;
+
 // In the order of ListenerType, and of Encoding after `raw`.
 constexpr auto listener_types =
-    std::to_array<std::string_view>({"tensor", "stats", "histogram", "norm"});
+    std::to_array<std::string_view>({"tensor", "stats", "histogram", "norm", "window"});
 constexpr auto formats = std::to_array<std::string_view>({"zstd", "bf16", "fp16", "mx8-e4m3"});
 constexpr auto mask_methods = std::to_array<std::string_view>({"random", "topk", "from_zeros"});
 
@@ -83,7 +85,10 @@ Encoding read_format(const Value& value, const Place& place) {
 }
 
 void check_listener(const ListenerSpec& listener, const Place& place) {
-  if (listener.type == ListenerType::window) read_type("window", place.key("type"));
+  if (listener.window_steps < 1 || listener.window_steps > most_window_steps) {
+    place.key("steps").reject(listener.window_steps,
+                              fmt::format("from 1 to {}", most_window_steps));
+  }
   // A custom listener may want its step hooks alone.
   if (listener.type != ListenerType::custom || !listener.patterns.empty()) {
     check_patterns(listener.patterns, place.key("patterns"));
@@ -102,8 +107,9 @@ void check_listener(const ListenerSpec& listener, const Place& place) {
 }
 
 ListenerSpec read_listener(const Value& value, const Place& place) {
-  const Fields fields(value, place, "a listener",
-                      {"type", "patterns", "name", "exclude", "every", "start", "stop", "modes"});
+  const Fields fields(
+      value, place, "a listener",
+      {"type", "patterns", "name", "exclude", "every", "start", "stop", "modes", "steps"});
   ListenerSpec listener;
   fields.require("type", listener.type, read_type, "stats");
   fields.require("patterns", listener.patterns, read_texts, "\"act/*\"");
@@ -113,6 +119,10 @@ ListenerSpec read_listener(const Value& value, const Place& place) {
   fields.read("start", listener.start, read_integer);
   fields.read("stop", listener.stop, read_integer);
   fields.read("modes", listener.modes, read_texts);
+  if (fields.read("steps", listener.window_steps, read_integer) &&
+      listener.type != ListenerType::window) {
+    place.key("steps").fail("is for a listener of type window. To skip steps, use `every`.");
+  }
   if (listener.type == ListenerType::norm && listener.name.empty()) listener.name = "norm";
   check_listener(listener, place);
   return listener;
@@ -184,6 +194,7 @@ Value to_value(std::span<const ListenerSpec> listeners) {
     if (listener.start != 0) item["start"] = listener.start;
     if (listener.stop) item["stop"] = *listener.stop;
     if (!listener.modes.empty()) item["modes"] = listener.modes;
+    if (listener.type == ListenerType::window) item["steps"] = listener.window_steps;
   }
   return list;
 }

@@ -260,6 +260,13 @@ Value SettingsStack::effective() const {
 
 std::string SettingsStack::to_yaml() const { return write_yaml(effective()); }
 
+Value parse_change(std::string_view key, const std::string& text) {
+  FileLines lines{.file = "the value", .lines = {}};
+  Value value = parse_settings_text(text, lines);
+  layer_of(key, value, When::mid_run);
+  return value;
+}
+
 Settings parse_settings(const Value& effective) {
   Merged merged;
   merged.apply(read_layer(effective, Place(), When::at_start), When::at_start);

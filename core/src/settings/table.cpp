@@ -42,6 +42,33 @@ struct Unset {
   }
 };
 
+/// "2%" or 0.02, and unset by default.
+struct Share {
+  static Value read(const Value& value, const Place& place, std::optional<double>& out) {
+    const std::string word =
+        plain_word(value.is_string() ? value.get<std::string>() : value.dump());
+    if (word == "none") return nullptr;
+    const bool percent = word.ends_with('%');
+    const auto number = parse_number(plain_word(word.substr(0, word.size() - (percent ? 1 : 0))));
+    // A bare 1 or 2 may well be meant as a percentage.
+    if (!number || !(*number > 0) || !(percent ? *number <= 100 : *number < 1)) {
+      place.reject(value, "a share above 0 such as 2% or 0.02");
+    }
+    out = percent ? *number / 100 : *number;
+    return percent ? value : Value(*number);
+  }
+  static Value show(const std::optional<double>& share) { return share ? Value(*share) : Value(); }
+};
+
+struct Count {
+  static Value read(const Value& value, const Place& place, std::int64_t& out) {
+    out = read_integer(value, place);
+    if (out < 0 || out > 1'000'000) place.reject(value, "from 0 to 1000000");
+    return out;
+  }
+  static Value show(std::int64_t count) { return count; }
+};
+
 struct Time {
   static Value read(const Value& value, const Place& place, std::chrono::nanoseconds& out) {
     out = read_duration(value, place);
@@ -108,6 +135,7 @@ using enum Changes;
 // A new setting is a member of Settings, a row here and a row in docs/settings.md.
 constexpr std::array table = {
     row<&Settings::capture_enabled, Flag>("capture.enabled", any_time),
+    row<&Settings::capture_max_overhead, Share>("capture.max_overhead", any_time),
     row<&Settings::ring_size, Unset<Size<min_ring_size, max_ring_size>, automatic>>("ring.size",
                                                                                     never),
     row<&Settings::ring_on_full, Choice<on_full>>("ring.on_full", any_time),
@@ -117,6 +145,9 @@ constexpr std::array table = {
     row<&Settings::writer_memory_limit, Size<1024 * kib>>("writer.memory_limit", never),
     row<&Settings::store_max_size, Unset<Size<64 * kib>, none>>("store.max_size", never),
     row<&Settings::store_min_free, Unset<Size<0>, automatic>>("store.min_free", never),
+    row<&Settings::window_max_size, Unset<Size<256 * kib>, automatic>>("window.max_size", never),
+    row<&Settings::window_max_kept, Unset<Size<0>, automatic>>("window.max_kept", never),
+    row<&Settings::window_steps_after, Count>("window.steps_after", never),
     row<&Settings::run_if_exists, Choice<if_exists>>("run.if_exists", never),
     row<&Settings::alerts_enabled, Flag>("alerts.enabled", never),
     row<&Settings::alerts_spike_factor, Factor>("alerts.spike_factor", never),

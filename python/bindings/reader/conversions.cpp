@@ -114,6 +114,21 @@ nb::dict to_python(const Status& status) {
   return fields;
 }
 
+nb::dict to_python(const Trigger& trigger) {
+  nb::dict fields;
+  fields["source"] = to_python(trigger.source);
+  fields["reason"] = to_python(trigger.reason);
+  fields["step"] = trigger.step;
+  fields["first_step"] = trigger.first_step;
+  fields["last_step"] = trigger.last_step;
+  fields["note"] = to_python(trigger.note);
+  fields["count"] = trigger.count;
+  fields["ns_since_epoch"] = trigger.ns_since_epoch;
+  fields["rank"] = trigger.rank;
+  fields["attempt"] = trigger.attempt;
+  return fields;
+}
+
 nb::dict to_python(const Gap& gap) {
   nb::dict fields;
   fields["name"] = to_python(gap.name);

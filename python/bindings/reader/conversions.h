@@ -20,6 +20,7 @@ nanobind::dict to_python(const Stats& stats);
 nanobind::dict to_python(const Histogram& histogram);
 nanobind::dict to_python(const Status& status);
 nanobind::dict to_python(const Gap& gap);
+nanobind::dict to_python(const Trigger& trigger);
 /// The arrays take over the memory: nothing is copied.
 nanobind::dict to_python(Record record);
 nanobind::tuple to_python(Curve curve);

@@ -122,6 +122,10 @@ void bind_reader(nb::module_& module) {
            [](const Reader& reader) {
              return to_python(without_gil([&] { return reader.status(); }));
            })
+      .def("triggers",
+           [](const Reader& reader, const Query& query) {
+             return to_python_list(without_gil([&] { return reader.triggers(query); }));
+           })
       .def("gaps", [](const Reader& reader, Name name, const Query& query) {
         return to_python_list(ask(&Reader::gaps, reader, name, query));
       });

@@ -56,7 +56,9 @@ void Channel::take(nb::handle tensor, std::uint32_t call, bool provisional) cons
   if (TensorView view; view_plain_tensor(tensor, view)) {
     offer(*this, tensor, view, {.call = call, .provisional = provisional});
   } else {
-    call_uncompiled(pytorch()->fallbacks.take, Channel(*this), tensor, call, provisional);
+    hooks_->prepare_and_take(*site_, {.call = call, .provisional = provisional}, [&] {
+      call_uncompiled(pytorch()->fallbacks.take, Channel(*this), tensor, call, provisional);
+    });
   }
 }
 

@@ -13,8 +13,9 @@ namespace tensortap::bindings {
 /// Any listener made in Python. A custom one calls the three hooks of its `target`.
 class PythonListener final : public Listener {
  public:
-  PythonListener(detail::ListenerType type, Patterns patterns, ListenerOptions options)
-      : Listener(type, std::move(patterns), std::move(options)) {}
+  PythonListener(detail::ListenerType type, Patterns patterns, ListenerOptions options,
+                 std::int64_t window_steps)
+      : Listener(type, std::move(patterns), std::move(options), window_steps) {}
 
   void on_step_begin(std::int64_t step) override;
   void on_tensor(std::string_view name, const TensorView& tensor) override;

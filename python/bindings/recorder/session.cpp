@@ -121,23 +121,26 @@ void bind_listener(nb::module_& module) {
       .value("stats", ListenerType::stats)
       .value("histogram", ListenerType::histogram)
       .value("norm", ListenerType::norm)
+      .value("window", ListenerType::window)
       .value("custom", ListenerType::custom);
   nb::class_<PythonListener>(module, "Listener")
       .def(
           "__init__",
           [](PythonListener* self, ListenerType type, Texts patterns, std::string name,
              Texts exclude, std::int64_t every, std::int64_t start,
-             std::optional<std::int64_t> stop, Texts modes) {
+             std::optional<std::int64_t> stop, Texts modes, std::int64_t steps) {
             new (self) PythonListener(type, std::move(patterns),
                                       {.name = std::move(name),
                                        .exclude = std::move(exclude),
                                        .every = every,
                                        .start = start,
                                        .stop = stop,
-                                       .modes = std::move(modes)});
+                                       .modes = std::move(modes)},
+                                      steps);
           },
           nb::arg("type"), nb::arg("patterns"), nb::arg("name"), nb::arg("exclude"),
-          nb::arg("every"), nb::arg("start"), nb::arg("stop"), nb::arg("modes"))
+          nb::arg("every"), nb::arg("start"), nb::arg("stop"), nb::arg("modes"),
+          nb::arg("steps") = detail::ListenerSpec().window_steps)
       .def_rw("target", &PythonListener::target, nb::for_setter(nb::arg().none()))
       .def("log", [](PythonListener& self, const nb::bytes& name, nb::handle value) {
         return log_value(value, [&](const TensorView& view) { return self.log(text(name), view); });
@@ -162,6 +165,15 @@ void bind_recording(nb::class_<Session>& session) {
             });
           },
           nb::arg("step"), nb::arg("name"), nb::arg("value"))
+      .def("trigger",
+           [](Session& self, const nb::bytes& reason) {
+             const Outcome outcome = self.recorder.trigger(text(reason));
+             if (is_refusal(outcome)) throw BadValueError(std::string(describe(outcome)));
+           })
+      .def("note_exception",
+           [](Session& self, const nb::bytes& description) {
+             self.hooks->note_exception(text(description));
+           })
       .def("flush", [](Session& self) { return self.recorder.flush(); })
       .def("close", [](Session& self, const nb::bytes& cause) { self.hooks->close(text(cause)); });
 }
@@ -205,6 +217,7 @@ void bind_hooks(nb::class_<Session>& session) {
            [](Session& self, const nb::bytes& prefix) {
              return self.hooks->may_select(text(prefix));
            })
+      .def("note_compiled", [](Session& self) { self.hooks->note_compiled(); })
       .def("settle", [](Session& self) { self.hooks->settle(); })
       .def("warn_once", [](Session& self, std::string_view key,
                            std::string_view message) { self.hooks->warn_once(key, message); })

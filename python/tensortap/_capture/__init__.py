@@ -6,6 +6,7 @@ from tensortap._capture.listeners import (
     NormListener,
     StatsListener,
     TensorListener,
+    WindowListener,
 )
 from tensortap._capture.recorder import Recorder
 from tensortap._capture.shortcuts import log, tap, watch
@@ -17,6 +18,7 @@ __all__ = [
     "Recorder",
     "StatsListener",
     "TensorListener",
+    "WindowListener",
     "log",
     "tap",
     "watch",

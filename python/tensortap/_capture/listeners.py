@@ -53,7 +53,7 @@ class Listener:
             None if stop is None else as_integer(stop, "stop"),
             mode_list,
         )
-        _recorder_ext.Listener(self._type, *self._options)  # refuses bad options at this line
+        self._native()  # refuses bad options at this line
 
     def on_step_begin(self, step: int) -> None:
         """Runs as a due step begins."""
@@ -70,6 +70,9 @@ class Listener:
         if self._in_use is None:
             raise BadValueError("This listener belongs to no open Recorder. Log from its hooks.")
         log_value(self._in_use.log, name, value)
+
+    def _native(self) -> _recorder_ext.Listener:
+        return _recorder_ext.Listener(self._type, *self._options)
 
     def __repr__(self) -> str:
         if not hasattr(self, "_options"):
@@ -117,6 +120,37 @@ class NormListener(Listener):
     _type = ListenerType.norm
 
 
+@final
+class WindowListener(Listener):
+    """The flight recorder: holds whole tensors of its latest `steps` due steps, and keeps them
+    only after a trigger."""
+
+    _type = ListenerType.window
+
+    def __init__(
+        self,
+        patterns: str | Iterable[str],
+        *,
+        name: str | None = None,
+        exclude: str | Iterable[str] = (),
+        every: int = 1,
+        start: int = 0,
+        stop: int | None = None,
+        modes: str | Iterable[str] | None = None,
+        steps: int = 8,
+    ) -> None:
+        self._steps = as_integer(steps, "steps")
+        super().__init__(
+            patterns, name=name, exclude=exclude, every=every, start=start, stop=stop, modes=modes
+        )
+
+    def _native(self) -> _recorder_ext.Listener:
+        return _recorder_ext.Listener(self._type, *self._options, self._steps)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__().removesuffix(')')}, steps={self._steps})"
+
+
 class _Target:
     """What the extension calls on behalf of a custom listener."""
 
@@ -156,7 +190,7 @@ class ListenersInUse:
         listeners = list({id(listener): listener for listener in given or ()}.values())
         for listener in listeners:
             _check(listener)
-        self.native = [_recorder_ext.Listener(each._type, *each._options) for each in listeners]
+        self.native = [each._native() for each in listeners]
         pairs = zip(listeners, self.native, strict=True)
         self._custom = [pair for pair in pairs if pair[0]._type == ListenerType.custom]
 

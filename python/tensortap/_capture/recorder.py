@@ -92,6 +92,10 @@ class Recorder:
         else:
             _recorder_ext.call_uncompiled(self._log, name, value, step)
 
+    def trigger(self, reason: str) -> None:
+        """Keeps the flight recorder's window for good, and the next few steps."""
+        self._session.trigger(arguments.as_bytes(reason, "reason"))
+
     def flush(self) -> bool:
         """Returns True once readers can see everything recorded so far, or False if the writer
         cannot store or makes no progress for `ring.block_timeout`."""
@@ -238,5 +242,12 @@ class _Step:
     def __enter__(self) -> None:
         self._recorder._begin_step(self._step, self._mode)
 
-    def __exit__(self, kind: object, exception: object, traceback: object) -> None:
-        self._recorder._end_step()
+    def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
+        try:
+            # A loader that runs out inside a step is no failure.
+            if not isinstance(exception, StopIteration | None) and (
+                cause := process.crash_cause(exception)
+            ):
+                self._recorder._session.note_exception(cause.encode(errors="backslashreplace"))
+        finally:
+            self._recorder._end_step()

@@ -6,6 +6,7 @@ from tensortap._reading.reader import Reader
 from tensortap._reading.record import Record
 from tensortap._reading.statistics import Histogram, Stats
 from tensortap._reading.status import Gap, RankStatus, Status
+from tensortap._reading.trigger import Trigger
 
 __all__ = [
     "Alert",
@@ -18,4 +19,5 @@ __all__ = [
     "Status",
     "diagnose",
     "diff",
+    "Trigger",
 ]

@@ -15,6 +15,7 @@ from tensortap._reading.follower import Follower
 from tensortap._reading.record import Record, make_record
 from tensortap._reading.statistics import Histogram, Stats
 from tensortap._reading.status import Gap, RankStatus, Status
+from tensortap._reading.trigger import Trigger
 
 
 class Reader:
@@ -202,6 +203,11 @@ class Reader:
         fields = self._native.status()
         fields["ranks"] = [RankStatus(**rank) for rank in fields["ranks"]]
         return Status(**fields)
+
+    def triggers(self, *, rank: Rank = None, attempt: int | None = None) -> list[Trigger]:
+        """What asked the flight recorder to keep its window, by rank and then in order."""
+        found = self._native.triggers(as_query(None, rank, None, attempt))
+        return [Trigger(**fields) for fields in found]
 
     def gaps(
         self,

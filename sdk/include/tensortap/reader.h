@@ -13,6 +13,7 @@
 #include "tensortap/follower.h"
 #include "tensortap/record.h"
 #include "tensortap/status.h"
+#include "tensortap/trigger.h"
 
 namespace tensortap {
 
@@ -87,6 +88,9 @@ class Reader {
                                 bool from_start = false) const;
 
   [[nodiscard]] Status status() const;
+
+  /// What asked the flight recorder to keep its window, by rank and then in order.
+  [[nodiscard]] std::vector<Trigger> triggers(const Query& query = {}) const;
 
   /// Where records of `name` are missing, and why. An empty name gives every gap.
   [[nodiscard]] std::vector<Gap> gaps(std::string_view name = {}, const Query& query = {}) const;

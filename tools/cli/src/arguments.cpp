@@ -88,6 +88,28 @@ void add_diff_options(CLI::App& command, Options& options) {
   add_analysis_options(command, options);
 }
 
+CLI::App& add_steering_options(CLI::App& command, Options& options) {
+  add_number(command, "--rank", options.query.rank, 0, "Only this rank (default: every live one)");
+  command
+      .add_option("--timeout", options.timeout_seconds,
+                  "How long to wait for the answer (default: 60)")
+      ->type_name("SECONDS");
+  return command;
+}
+
+void add_set_options(CLI::App& command, Options& options) {
+  add_steering_options(command, options);
+  command.add_option("KEY", options.name, "A setting that can change mid-run")->required();
+  command.add_option("VALUE", options.value, "Its new value, in YAML or JSON");
+}
+
+void add_peek_options(CLI::App& command, Options& options) {
+  add_steering_options(command, options);
+  command.add_option("NAME", options.name, "A name in available_tensor_names.txt")->required();
+  add_number(command, "--values", options.values, std::size_t{0},
+             "How many of the first values to print (default: 8)");
+}
+
 void add_commands(CLI::App& app, Options& options, Command& chosen) {
   const auto add = [&](const std::string& name, Command command,
                        const std::string& summary) -> CLI::App& {
@@ -106,6 +128,11 @@ void add_commands(CLI::App& app, Options& options, Command& chosen) {
   add_diff_options(add("diff", diff, "Find the first difference between two runs"), options);
   add("verify", verify, "Check every checksum");
   add("recover", recover, "Store what a killed job left in shared memory");
+  add_set_options(add("set", set, "Change a running job's setting from its next step on"), options);
+  add_peek_options(add("peek", peek, "Fetch any tensor of a running job's next step"), options);
+  add_steering_options(add("trigger", trigger, "Keep a running job's flight recorder window"),
+                       options)
+      .add_option("REASON,--reason", options.value, "Why, for the run's record");
   // Listed for the help only: main hands them on before any parsing.
   for (const auto& [name, summary] : python_commands()) {
     app.add_subcommand(std::string(name), std::string(summary))->group("Commands that use Python");

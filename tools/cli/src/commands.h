@@ -18,6 +18,7 @@ struct Options {
   std::string run;
   std::string pattern = "*";
   std::string name;
+  std::optional<std::string> value;  ///< a setting's, or a trigger's reason
   std::optional<std::int64_t> step;
   Query query;
   bool json = false;
@@ -40,6 +41,10 @@ Exit diagnose(const Options& options);
 Exit diff(const Options& options);
 Exit verify(const Options& options);
 Exit recover(const Options& options);
+// These three share steer.cpp.
+Exit set(const Options& options);
+Exit peek(const Options& options);
+Exit trigger(const Options& options);
 
 /// Parses the arguments and runs the command that they name.
 Exit run_command(int argc, char** argv);

@@ -19,6 +19,8 @@ constexpr auto known = std::to_array<Advice>({
      "Leave the name out with a listener's `exclude`."},
     {"no_memory", "The trainer had no memory left for capture, or no room for more names.",
      "Capture fewer names, or leave the trainer more memory."},
+    {"over_budget", "Their listeners sat out steps, to keep within capture.max_overhead.",
+     "Raise capture.max_overhead, or capture less."},
     {"half_written", "The trainer died while it was recording.",
      "They cannot be recovered. All that it had finished recording is stored."},
     {"left_in_ring", "They were still in the ring when the writer ended.",

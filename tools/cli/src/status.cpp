@@ -18,6 +18,7 @@
 #include "tensortap/detail/clock.h"
 #include "tensortap/detail/text.h"
 #include "terminal.h"
+#include "trigger_report.h"
 
 namespace tensortap::cli {
 namespace {
@@ -156,6 +157,7 @@ Exit status(const Options& options) {
   if (options.json) {
     auto members = members_of_state(status.state, status);
     members.emplace_back("ranks", to_json(status.ranks));
+    members.emplace_back("triggers", triggers_json(reader));
     members.emplace_back("gaps", gaps_known ? to_json(gaps) : Json());
     members.emplace_back("alerts", alerts.json());
     print_line(Json::object(members).text());
@@ -169,6 +171,7 @@ Exit status(const Options& options) {
     if (!problems.empty()) print_line();
     for (const std::string& problem : problems) print_line(problem);
     alerts.print(options.run);
+    print_triggers(reader);
     print_losses(status, gaps);
     print_gaps(gaps);
   }

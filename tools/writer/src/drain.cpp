@@ -7,8 +7,10 @@
 #include <thread>
 
 #include "alerter.h"
+#include "flight_recorder.h"
 #include "piece_decoder.h"
 #include "publisher.h"
+#include "request_desk.h"
 #include "tensortap/detail/attempt_files.h"
 #include "tensortap/detail/attempt_writer.h"
 #include "tensortap/detail/settings_stack.h"
@@ -39,6 +41,11 @@ class Drain {
         decoder_(journal_),
         publisher_(attempt, journal_, consumer_),
         alerter_(attempt, settings),
+        flight_(attempt, settings, journal_),
+        requests_(attempt, mailbox_, journal_, consumer_,
+                  [this](const Request& request) {
+                    return flight_.command(open_store(), request, progress_.step);
+                  }),
         batch_bytes_(std::min(largest_batch,
                               std::uint64_t{memory.regions().arena_units} * ring::unit / 8)) {}
 
@@ -51,6 +58,7 @@ class Drain {
 
     finish_storing();
     settle_alerts(Alerter::Moment::end);
+    requests_.close();
     if (!publisher_.publish_end(progress_) && progress_.problem.empty()) {
       set_problem("cannot write the run's status in " + attempt_.string());
     }
@@ -71,10 +79,11 @@ class Drain {
     if (progress_.problem.empty() || flushing || began >= next_retry_) {
       store_ready_entries(claimed, false);
     }
+    requests_.serve();
     const bool healthy = progress_.problem.empty();
     const bool caught_up = consumer_.position() >= claimed;
     if (flushing && (caught_up || !healthy)) {
-      settle_alerts(Alerter::Moment::flush);
+      if (settle_alerts(Alerter::Moment::flush)) store_ready_entries(claimed, false);
       publisher_.publish(progress_);
       mailbox_.flush_answered = flush;
       consumer_.report_progress();
@@ -100,8 +109,10 @@ class Drain {
     while (true) {
       const auto left = deadline - Clock::now();
       consumer_.sleep(doorbell, std::min<Clock::duration>(left, longest_sleep));
-      if (left <= longest_sleep || consumer_.doorbell() != doorbell || !memory_.producer_alive())
+      if (left <= longest_sleep || consumer_.doorbell() != doorbell || !memory_.producer_alive() ||
+          requests_.has_work()) {
         return;
+      }
       publisher_.publish_now_and_then(progress_);
     }
   }
@@ -132,7 +143,12 @@ class Drain {
       while (consumer_.position() < end && store_batch(store, end, last)) {
         publisher_.publish_now_and_then(progress_);
       }
-      if (last) store.seal();
+      if (last) settle_alerts(Alerter::Moment::end);
+      flight_.tend(store, last || consumer_.position() == consumer_.claimed());
+      if (last) {
+        store.seal();
+        flight_.finish(store, publisher_.crash_cause(), progress_.step);
+      }
       if (last || consumer_.position() > before || consumer_.position() == consumer_.claimed()) {
         set_problem("");
       }
@@ -150,7 +166,8 @@ class Drain {
         store_.emplace(attempt_, StoreOptions{.fsync = settings_.writer_fsync,
                                               .memory_limit = settings_.writer_memory_limit,
                                               .max_size = settings_.store_max_size,
-                                              .min_free = settings_.store_min_free});
+                                              .min_free = settings_.store_min_free,
+                                              .window_size = flight_.window_size()});
     progress_.stored = store.stored();
     if (!stored_at_start_) stored_at_start_ = progress_.stored;
     return store;
@@ -170,6 +187,7 @@ class Drain {
       if (piece == nullptr) continue;  // never stored, so counted as abandoned at the end
       store.append(entry->position, *piece);
       alerter_.see(entry->position, *piece);
+      flight_.note(*piece);
       progress_.step = piece->step;
       bytes += piece->bytes.size();
     }
@@ -178,12 +196,17 @@ class Drain {
     progress_.stored = store.stored();
     settle_alerts(Alerter::Moment::commit);
     consumer_.release();
+    flight_.tend(store, false);
     set_problem("");
     return true;
   }
 
-  /// Every new alert passes through here, once.
-  void settle_alerts(Alerter::Moment moment) { alerter_.settle(moment); }
+  /// Every new alert passes through here, once. Returns whether there was one.
+  bool settle_alerts(Alerter::Moment moment) {
+    const bool raised = !alerter_.settle(moment).empty();
+    if (raised) flight_.note_alerts();
+    return raised;
+  }
 
   void set_problem(const std::string& problem) {
     if (problem == progress_.problem && problem.empty() == (mailbox_.cannot_store == 0)) return;
@@ -202,6 +225,8 @@ class Drain {
   PieceDecoder decoder_;
   Publisher publisher_;
   Alerter alerter_;
+  FlightRecorder flight_;
+  RequestDesk requests_;
   std::uint64_t batch_bytes_;
 
   std::optional<AttemptWriter> store_;

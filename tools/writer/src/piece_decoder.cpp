@@ -1,5 +1,6 @@
 #include "piece_decoder.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -48,11 +49,13 @@ bool PieceDecoder::look_up(std::uint32_t id, Text& text) {
 const Piece* PieceDecoder::decode(const ring::Entry& entry) {
   const auto label = std::bit_cast<wire::Label>(entry.label);
   const bool fragment = (label.flags & wire::flag_fragment) != 0;
+  const bool window = label.series == Series::window;
   const std::size_t prefix = std::size_t{8} * label.prefix_words;
   if (!has_known_enums(label) || label.dimensions > max_dimensions ||
-      label.prefix_words < label.dimensions + (fragment ? 2 : 0) || prefix > entry.payload.size() ||
-      label.name == 0 || label.mode == 0 || !look_up(label.name, piece_.name) ||
-      !look_up(label.mode, piece_.mode) || !look_up(label.attributes, piece_.attributes)) {
+      label.prefix_words < label.dimensions + (fragment ? 2 : 0) + (window ? 1 : 0) ||
+      prefix > entry.payload.size() || label.name == 0 || label.mode == 0 ||
+      !look_up(label.name, piece_.name) || !look_up(label.mode, piece_.mode) ||
+      !look_up(label.attributes, piece_.attributes)) {
     return nullptr;
   }
   const auto word = [&](std::size_t index) {
@@ -77,6 +80,7 @@ const Piece* PieceDecoder::decode(const ring::Entry& entry) {
   piece_.bytes = entry.payload.subspan(prefix);
   piece_.offset = fragment ? word(label.dimensions) : 0;
   piece_.total_size = fragment ? word(label.dimensions + 1U) : piece_.bytes.size();
+  piece_.window_floor = window ? std::min(word(label.prefix_words - 1U), label.seq) : 0;
   return sizes_agree(piece_) ? &piece_ : nullptr;
 }
 

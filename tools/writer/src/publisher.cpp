@@ -14,6 +14,7 @@ using namespace detail;
 using namespace std::chrono_literals;
 
 constexpr const char* half_written = "half_written";
+constexpr const char* trainer_died = "the trainer died without closing its Recorder";
 
 /// A disk that takes nothing shows in the store's own failures.
 template <typename Write>
@@ -71,11 +72,17 @@ void Publisher::note_unfinished(const ring::Entry& entry) {
                             .reason = half_written};
 }
 
+std::optional<std::string> Publisher::crash_cause() {
+  const RankStatus status = journal_.status(0);
+  if (status.state == RunState::finished) return std::nullopt;
+  return status.state == RunState::crashed ? status.cause : trainer_died;
+}
+
 bool Publisher::publish_end(const Progress& progress) {
   RankStatus status = status_of(progress);
   if (status.state == RunState::running) {
     status.state = RunState::crashed;
-    status.cause = "the trainer died without closing its Recorder";
+    status.cause = trainer_died;
   }
   std::vector<Gap> gaps = journal_.gaps();
   if (progress.problem.empty() && status.pending > 0) {

@@ -31,6 +31,8 @@ class Publisher {
 
   /// Remembers a record that its producer began and will never finish.
   void note_unfinished(const detail::ring::Entry& entry);
+  /// Once the trainer has closed or died: nothing if it ended in good order.
+  std::optional<std::string> crash_cause();
   /// Says how the run ended. Without a problem, all that is unaccounted for is abandoned; with
   /// one, it is still in the ring. False if that could not be written.
   bool publish_end(const Progress& progress);

@@ -78,6 +78,9 @@ class Hooks {
   /// Serves `want_stats` with statistics computed elsewhere. `tensor.data` is not read.
   virtual Outcome take_stats(Site& site, const TensorView& tensor, const Stats& stats,
                              Take take) noexcept = 0;
+  /// Runs `work`, which makes a tensor readable at some cost and then takes it. Under
+  /// `capture.max_overhead` that is timed, and left out if every listener sits out the step.
+  virtual void prepare_and_take(Site& site, Take take, const std::function<void()>& work) = 0;
   /// Counts what is wanted of `site` as dropped, with the reason `unsupported`, and warns once
   /// for each `why`, such as "it is a meta tensor, which has no values".
   virtual void skip(Site& site, std::string_view why, Take take) noexcept = 0;
@@ -101,12 +104,18 @@ class Hooks {
   /// `action` runs once, at `close`.
   virtual void at_close(std::function<void()> action) = 0;
 
+  /// Hooks no longer follow the settings, since that would compile the model again. The answers to
+  /// `tensortap set` and `peek` then say so.
+  virtual void note_compiled() noexcept = 0;
+
   /// Warns, unless a warning with this `key` was given before.
   virtual void warn_once(std::string_view key, std::string_view message) noexcept = 0;
 
   /// What `Recorder::step` and its Scope do. `end_step` ends the innermost step.
   virtual void begin_step(std::int64_t step, std::string_view mode) noexcept = 0;
   virtual void end_step() noexcept = 0;
+  /// For an exception that is leaving the innermost step: keeps the window, if there is one.
+  virtual void note_exception(std::string_view description) noexcept = 0;
   /// Closes the Recorder; with a `crash_cause`, the run's state becomes `crashed`.
   virtual void close(std::string_view crash_cause) noexcept = 0;
 };

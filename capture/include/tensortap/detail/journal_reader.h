@@ -13,6 +13,14 @@
 
 namespace tensortap::detail {
 
+/// `Recorder::trigger`, or an exception that left a step.
+struct TriggerCall {
+  std::uint64_t seq = 0;  ///< of the next record
+  std::optional<std::int64_t> step;
+  bool exception = false;
+  std::string_view reason;
+};
+
 /// Reads the texts and losses that a Recorder keeps beside its ring, trusting none of it.
 class JournalReader {
  public:
@@ -26,6 +34,12 @@ class JournalReader {
 
   std::vector<Gap> gaps();
 
+  /// All so far, in order. Valid until the next call of any member.
+  std::span<const TriggerCall> triggers() {
+    catch_up();
+    return triggers_;
+  }
+
   /// The state and the counts as the Recorder has them now, given what is stored.
   RankStatus status(std::uint64_t stored);
 
@@ -36,6 +50,7 @@ class JournalReader {
   std::size_t read_ = 0;
   std::vector<std::string_view> texts_{""};
   std::vector<const wire::GapEntry*> gaps_;
+  std::vector<TriggerCall> triggers_;
 };
 
 }  // namespace tensortap::detail

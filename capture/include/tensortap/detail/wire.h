@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "tensortap/detail/payload.h"
@@ -24,7 +25,8 @@ inline constexpr std::string_view ring_name_prefix = "tensortap-";
 inline constexpr std::uint64_t fragment_grain = 4096;
 
 /// A record's label. Its payload is `prefix_words` 8-byte words and then the data. The words are
-/// the shape, a fragment's offset and its record's total size, and padding.
+/// the shape, a fragment's offset and its record's total size, padding and, last, a window
+/// record's floor: the seq below which the window has aged out.
 struct Label {
   std::uint64_t seq = 0;
   std::int64_t step = 0;
@@ -55,14 +57,16 @@ enum class Reason : std::uint8_t {
   too_large,
   unsupported,
   no_memory,
+  over_budget,
 };
-inline constexpr auto reason_names = std::to_array<std::string_view>(
-    {"ring_full", "writer_stalled", "cannot_store", "too_large", "unsupported", "no_memory"});
+inline constexpr auto reason_names =
+    std::to_array<std::string_view>({"ring_full", "writer_stalled", "cannot_store", "too_large",
+                                     "unsupported", "no_memory", "over_budget"});
 
-// The annex is the journal: texts and gaps, in entries of whole 8-byte words. They bypass the ring
-// because they must never be dropped, and a restarted writer needs them all.
+// The annex is the journal: texts, gaps and triggers, in entries of whole 8-byte words. They bypass
+// the ring because they must never be dropped, and a restarted writer needs them all.
 
-enum class EntryType : std::uint32_t { text = 1, gap = 2 };
+enum class EntryType : std::uint32_t { text = 1, gap = 2, trigger = 3 };
 
 struct EntryHead {
   EntryType type;
@@ -81,13 +85,22 @@ struct GapEntry {
   std::atomic<std::uint64_t> count;
 };
 
+/// A trigger in the trainer. Its reason follows it.
+struct TriggerEntry {
+  std::uint64_t seq = 0;  ///< of the next record
+  std::int64_t step = 0;
+  std::uint32_t has_step = 0;
+  std::uint32_t is_exception = 0;
+};
+
 constexpr std::size_t entry_size(std::size_t body) noexcept {
   return sizeof(EntryHead) + ((body + 7) / 8 * 8);
 }
 
 /// Text of bounded length, published by the store that follows `set`.
-struct Sentence {
-  std::array<char, 512> text;
+template <std::size_t Size>
+struct BoundedText {
+  std::array<char, Size> text;
 
   void set(std::string_view sentence) noexcept {
     text[sentence.copy(text.data(), text.size() - 1)] = '\0';
@@ -96,6 +109,25 @@ struct Sentence {
     const std::string_view all(text.data(), text.size());
     return std::string(all.substr(0, all.find('\0')));
   }
+};
+
+using Sentence = BoundedText<512>;
+
+/// A checked `set` or `peek`. The writer changes it only while every order is answered.
+struct Order {
+  BoundedText<64> id;
+  BoundedText<1024> subject;  ///< the key, or the tensor's name
+  BoundedText<3584> value;    ///< JSON
+  std::uint8_t is_peek;
+};
+
+struct Reply {
+  BoundedText<64> id;  ///< of its order
+  std::int64_t step;
+  std::uint32_t mode;
+  std::uint8_t done;
+  std::uint8_t compiled;
+  Sentence message;
 };
 
 struct Mailbox {
@@ -107,6 +139,8 @@ struct Mailbox {
   /// Drops for which the annex had no room.
   std::array<std::atomic<std::uint64_t>, reason_names.size()> unplaced_drops;
   Sentence crash_cause;
+  std::atomic<std::uint64_t> orders_answered;  ///< publishes `reply`
+  Reply reply;
 
   // The writer writes these.
   alignas(128) std::atomic<std::uint64_t> flush_answered;
@@ -115,6 +149,8 @@ struct Mailbox {
   std::atomic<std::uint8_t> writer_done;
   std::atomic<std::uint8_t> cannot_store;
   Sentence problem;
+  std::atomic<std::uint64_t> orders_given;  ///< publishes `order`
+  Order order;
 };
 static_assert(sizeof(Mailbox) <= ring::mailbox_size);
 

@@ -58,6 +58,7 @@ struct SelectiveGradRule {
 /// Every setting, checked and typed. The initialisers are the defaults.
 struct Settings {
   bool capture_enabled = true;
+  std::optional<double> capture_max_overhead;  ///< a fraction
   /// Unset: 256 MiB or a quarter of what is free in /dev/shm, whichever is less.
   std::optional<std::uint64_t> ring_size;
   OnFull ring_on_full = OnFull::block;
@@ -68,6 +69,10 @@ struct Settings {
   std::optional<std::uint64_t> store_max_size;
   /// Unset: 5% of the disk or 10 GiB, whichever is less.
   std::optional<std::uint64_t> store_min_free;
+  /// Unset: 4 GiB and 16 GiB, or less if the rank's share of `store_max_size` calls for it.
+  std::optional<std::uint64_t> window_max_size;
+  std::optional<std::uint64_t> window_max_kept;
+  std::int64_t window_steps_after = 3;
   IfExists run_if_exists = IfExists::resume;
   bool alerts_enabled = true;
   std::int64_t alerts_spike_factor = 10;

@@ -46,4 +46,7 @@ class SettingsStack {
 /// The inverse of `SettingsStack::effective`, for the writer. Ignores TENSORTAP_CONFIG.
 Settings parse_settings(const Value& effective);
 
+/// The value that YAML or JSON `text` stands for. Throws BadValueError if `set` would refuse it.
+Value parse_change(std::string_view key, const std::string& text);
+
 }  // namespace tensortap::detail

@@ -146,11 +146,15 @@ class Attachment:
             self._structure = Structure(self._model, self._prefix)
             self._update_taps()
             self._selection, self._hooks_current = None, False
+        selection = session.selection_token(), session.surveying()
+        if self._structure.replicated and not router.by_hooks and selection != self._selection:
+            self._hooks_current = False  # `tensortap set` or `peek` may have selected more
         if not self._hooks_current and (router.by_hooks or self._structure.replicated):
             self._hooks_current = True
+            if router.by_hooks:
+                session.note_compiled()
             for tap in self._taps.values():
                 tap.use_hooks()
-        selection = session.selection_token(), session.surveying()
         if self._depth and selection != self._selection:
             self._selection = selection
             self.state.select(self._structure)

@@ -3,12 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
 
 #include "tensortap/detail/payload.h"
+#include "tensortap/detail/window.h"
 #include "tensortap/dtype.h"
 #include "tensortap/kind.h"
 
@@ -43,6 +45,7 @@ struct Piece {
   std::uint64_t offset = 0;
   std::uint64_t total_size = 0;
   std::span<const std::byte> bytes{};  ///< must stay valid until the next commit
+  std::uint64_t window_floor = 0;      ///< in the window: the seq below which it has aged by now
 };
 
 struct StoreOptions {
@@ -50,6 +53,7 @@ struct StoreOptions {
   std::uint64_t memory_limit = std::uint64_t{128} << 20U;
   std::optional<std::uint64_t> max_size{};  ///< of the whole run
   std::optional<std::uint64_t> min_free{};  ///< unset: 5% of the disk or 10 GiB, whichever is less
+  std::uint64_t window_size = std::numeric_limits<std::uint64_t>::max();
 };
 
 /// Appends to one attempt's segments. One per attempt, on one thread.
@@ -70,6 +74,15 @@ class AttemptWriter {
   void commit();
   /// Commits, then trims and indexes the open segments. Appending may go on in new ones.
   void seal();
+
+  // The flight recorder's window, as committed.
+  /// Whether it has ever held a record.
+  [[nodiscard]] bool has_window() const noexcept;
+  /// Discards whole segments, so more may stay than `rule` asks for.
+  void age_window(const WindowRule& rule);
+  /// The size of the segments that hold any record of `ranges`.
+  [[nodiscard]] std::uint64_t window_bytes(std::span<const SeqRange> ranges) const;
+  [[nodiscard]] WindowExtent window_extent(SeqRange range) const;
 
   /// Whole records committed in this attempt, by earlier writers too, expired or not.
   [[nodiscard]] std::uint64_t stored() const noexcept;
