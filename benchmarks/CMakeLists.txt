@@ -8,3 +8,7 @@ if(TENSORTAP_TORCH)
   target_link_libraries(bench_mlp_trainer PRIVATE tensortap::torch)
   add_dependencies(bench_mlp_trainer ${tensortap_programs})
 endif()
+
+# Writes the run that dashboard/first_paint.py opens.
+add_executable(bench_large_run dashboard/large_run.cpp)
+target_link_libraries(bench_large_run PRIVATE tensortap::storage tensortap::core)

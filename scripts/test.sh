@@ -35,6 +35,10 @@ test_torch() {
 }
 
 test_python() {
+  # The dashboard's tests drive a real browser. Without one they are skipped, and say so.
+  if ! command -v chromedriver >/dev/null && grep -qsx ID=debian /etc/os-release; then
+    apt_install chromium chromium-driver
+  fi
   build tensortap_python
   cd "$root"
   # One thread each, or the workers fight over the cores.

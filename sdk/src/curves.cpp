@@ -184,6 +184,22 @@ Curve as_curve(StepValues<double> values) {
 
 }  // namespace
 
+StepValues<Stats> read_stats_curve(const RunView& run, RunView::Ranks ranks,
+                                   const Selection& selection, unsigned words) {
+  const auto read = [&](AttemptView& view, const Selection& wanted) {
+    return stats_in<Stats>(view, wanted, words, [](const Stats& stats) { return stats; });
+  };
+  const auto merge = [](Stats total, const Stats& part) {
+    total.merge(part);
+    return total;
+  };
+  StepValues<Stats> merged;
+  for (const auto& attempts : ranks) {
+    merged = unite(std::move(merged), history<Stats>(run, attempts, selection, true, read), merge);
+  }
+  return merged;
+}
+
 Curve read_curve(const RunView& run, RunView::Ranks ranks, const Selection& selection,
                  std::string_view stat) {
   if (ranks.empty()) return {};
@@ -197,17 +213,7 @@ Curve read_curve(const RunView& run, RunView::Ranks ranks, const Selection& sele
     };
     return as_curve(history<double>(run, ranks[0], selection, true, read));
   }
-  const auto read = [&](AttemptView& view, const Selection& wanted) {
-    return stats_in<Stats>(view, wanted, words, [](const Stats& stats) { return stats; });
-  };
-  const auto merge = [](Stats total, const Stats& part) {
-    total.merge(part);
-    return total;
-  };
-  StepValues<Stats> merged;
-  for (const auto& attempts : ranks) {
-    merged = unite(std::move(merged), history<Stats>(run, attempts, selection, true, read), merge);
-  }
+  StepValues<Stats> merged = read_stats_curve(run, ranks, selection, words);
   Curve curve{std::move(merged.steps), {}};
   std::ranges::transform(merged.values, std::back_inserter(curve.values), read_field);
   return curve;

@@ -4,6 +4,7 @@
 
 #include "checksum.h"
 #include "file_io.h"
+#include "summary_writer.h"
 #include "tensortap/detail/segment.h"
 
 namespace tensortap::detail {
@@ -43,6 +44,9 @@ class ColumnBuilder {
       for (std::uint64_t i = 0; i < place; ++i) words_.push_back(first_ + (i * stride_));
     }
     words_.push_back(word);
+  }
+  [[nodiscard]] std::uint64_t at(std::uint64_t place) const {
+    return words_.empty() ? first_ + (place * stride_) : words_[place];
   }
   [[nodiscard]] NameIndex::Column even() const { return {first_, stride_}; }
   [[nodiscard]] std::span<const std::byte> bytes() const {
@@ -122,6 +126,28 @@ std::optional<std::vector<GroupBuilder>> gather_groups(const Segment& segment) {
   return builders;
 }
 
+/// `groups` are in the index's order, and `builders` in the file's.
+void append_summary(const Segment& segment, std::span<const GroupBuilder> builders,
+                    std::span<const NameGroup> groups, const DraftFile& file,
+                    std::uint64_t offset) {
+  const auto blocks = SummaryBlocks::of(segment.series(), segment.commit(), groups.size());
+  if (!blocks) return;
+  SummaryWriter summary(segment.series(), segment.commit(), *blocks, groups.size());
+  std::vector<Point> points;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    const GroupBuilder& builder = *std::ranges::lower_bound(
+        builders, groups[group].offset, {}, [](const auto& each) { return each.group.offset; });
+    points.resize(builder.group.records);
+    for (std::size_t place = 0; place < points.size(); ++place) {
+      Words words{};
+      for (std::size_t i = 0; i < words.size(); ++i) words[i] = builder.columns[i].at(place);
+      points[place] = std::bit_cast<Point>(words);
+    }
+    summary.add(group, points);
+  }
+  summary.write(file, offset);
+}
+
 }  // namespace
 
 Point Point::of(const Row& row, Series series) noexcept {
@@ -157,6 +183,7 @@ void write_name_index(const Segment& segment) {
                                      .group_count = groups.size(),
                                      .groups_checksum = checksum(bytes.data(), bytes.size())}));
   file.write(sizeof(IndexHeader), bytes);
+  append_summary(segment, *builders, groups, file, offset);
   file.publish(false);
 }
 

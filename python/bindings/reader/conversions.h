@@ -35,6 +35,7 @@ auto without_gil(const Work& work) {
 void bind_reader(nanobind::module_& module);
 void bind_alerts(nanobind::module_& module);
 void bind_analyses(nanobind::module_& module);
+void bind_overview(nanobind::module_& module);
 void bind_import(nanobind::module_& module);
 
 }  // namespace tensortap::bindings

@@ -11,5 +11,6 @@ NB_MODULE(_reader_ext, module) {
   bindings::bind_reader(module);
   bindings::bind_alerts(module);
   bindings::bind_analyses(module);
+  bindings::bind_overview(module);
   bindings::bind_import(module);
 }

@@ -13,6 +13,8 @@ from tensortap._errors import Error
 COMMANDS = {
     "demo": "demo",
     "run": "run",
+    "serve": "serve",
+    "top": "top",
     "export": "export",
     "import": "import_",
 }

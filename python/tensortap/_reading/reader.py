@@ -1,9 +1,9 @@
 """The Reader."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, Self, overload
+from typing import TYPE_CHECKING, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,15 @@ from tensortap._reading.alert import Alert
 from tensortap._reading.arguments import Rank, as_path, as_query, as_step, as_text, as_timeout
 from tensortap._reading.follower import Follower
 from tensortap._reading.record import Record, make_record
+from tensortap._reading.scope import Scope
 from tensortap._reading.statistics import Histogram, Stats
 from tensortap._reading.status import Gap, RankStatus, Status
 from tensortap._reading.trigger import Trigger
+from tensortap._views.extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 
 class Reader:
@@ -262,6 +268,72 @@ class Reader:
             return [Alert(**fields) for fields in _reader_ext.alerts(self._native, query)]
         native = _reader_ext.follow_alerts(self._native, query)
         return Follower(native, seconds, lambda fields: Alert(**fields))
+
+    def to_pandas(
+        self,
+        pattern: str = "*",
+        stat: str | Sequence[str] | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+    ) -> "DataFrame":
+        """Each matching name's `series`, in columns `name`, `step`, and `value` or each `stat`."""
+        require("`to_pandas`", "notebook", "pandas")
+        from tensortap._views import frames
+
+        return frames.to_pandas(self, pattern, stat, Scope(start, stop, mode, rank))
+
+    def plot_heatmap(
+        self,
+        pattern: str = "*",
+        stat: str | None = "absmax",
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draws the matching names, in the order of execution, by steps. Extremes are kept."""
+        require("Plotting", "notebook", "matplotlib")
+        from tensortap._views import plots
+
+        return plots.plot_heatmap(self, pattern, stat, Scope(start, stop, mode, rank), ax)
+
+    def plot_curves(
+        self,
+        pattern: str,
+        stat: str | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draws each matching name's `series`, with crosses where values were not finite."""
+        require("Plotting", "notebook", "matplotlib")
+        from tensortap._views import plots
+
+        return plots.plot_curves(self, pattern, stat, Scope(start, stop, mode, rank), ax)
+
+    def plot_histograms(
+        self,
+        name: str,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draws the name's histogram over time, from its tensors if only those were stored."""
+        require("Plotting", "notebook", "matplotlib")
+        from tensortap._views import plots
+
+        return plots.plot_histograms(self, name, Scope(start, stop, mode, rank), ax)
 
 
 def records_at(

@@ -25,6 +25,8 @@ constexpr auto commands = std::to_array<PythonCommand>({
     {.name = "demo", .summary = "Train a small model with capture on, and show the result"},
     {.name = "run", .summary = "Capture an unmodified training script"},
     {.name = "export", .summary = "Write a run as .npz, HDF5, TensorBoard, CSV and more"},
+    {.name = "serve", .summary = "Show runs in a web browser"},
+    {.name = "top", .summary = "Show a run's overview in the terminal"},
     {.name = "import", .summary = "Read .npz files or Cerebras tensor summaries into a run"},
 });
 

@@ -1,0 +1,1 @@
+"""Pictures and tables of a run: the dashboard, the terminal view and the notebook views."""

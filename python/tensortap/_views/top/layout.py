@@ -1,0 +1,134 @@
+"""The terminal view's text. Each row is a list of pieces, each with the name of its style."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tensortap._commands.terminal import counted, printable
+from tensortap._reading import Alert, Status
+from tensortap._views.overview import NAN
+from tensortap._views.top.table import Choices, Line, Table
+
+Row: TypeAlias = list[tuple[str, str]]
+
+_FIGURE_WIDTH = 10
+_FIGURES = ("latest", "peak", "change")
+_STATE_STYLES = {"running": "good", "finished": "plain", "crashed": "bad"}
+_MOST_ALERTS = 3
+KEYS = "q quit  s sort  r reverse  t statistic  / filter  w window  m mode  k rank  arrows scroll"
+
+
+def cells(text: str) -> int:
+    """How many columns of a terminal `text` takes."""
+    return sum(
+        0
+        if unicodedata.category(each)[0] == "M"
+        else 1 + (unicodedata.east_asian_width(each) in "WF")
+        for each in text
+    )
+
+
+def _fitted(name: str, width: int) -> str:
+    """Cut in the middle, since both ends tell a name from its neighbours."""
+    text = printable(name)
+    if cells(text) > width:
+        head, tail = text[: width // 4], text[-width:]
+        while cells(f"{head}..{tail}") > width and tail:
+            tail = tail[1:]
+        text = f"{head}..{tail}"
+    return text + " " * (width - cells(text))
+
+
+def column_widths(width: int) -> tuple[int, int]:
+    """Of the name and the sparkline."""
+    rest = width - len(_FIGURES) * _FIGURE_WIDTH - 3
+    name = min(max(rest * 11 // 20, 8), 60)
+    return name, min(max(rest - name, 2), 128)
+
+
+def status_rows(label: str, status: Status, rate: float | None, faults: int) -> list[Row]:
+    steps = [rank.step for rank in status.ranks if rank.step is not None]
+    title: Row = [(printable(label), "strong"), (f"  {status.state}", _STATE_STYLES[status.state])]
+    title.append((f"  step {max(steps):,}" if steps else "  no steps yet", "plain"))
+    if rate is not None:
+        title.append((f"  {rate:,.{2 if rate < 10 else 0}f} steps/s", "plain"))
+    if len(status.ranks) > 1:
+        title.append((f"  {len(status.ranks)} ranks", "plain"))
+
+    fill = max((rank.ring_fill for rank in status.ranks), default=0)
+    lost = status.dropped + status.abandoned
+    reasons = ", ".join(f"{count:,} {printable(why)}" for why, count in status.losses.items())
+    counts: Row = [
+        (f"ring [{'#' * round(fill * 10):<10}] {fill:.0%}", "warning" if fill > 0.75 else "plain"),
+        (f"  stored {status.stored:,}", "plain"),
+        (f"  lost {lost:,}" + (f" ({reasons})" if lost else ""), "bad" if lost else "plain"),
+    ]
+    troubles = [
+        f"rank {rank.rank}: {printable(rank.cause or rank.problem)}"
+        for rank in status.ranks
+        if rank.cause or rank.problem
+    ][:2]
+    if faults:
+        troubles.append("Some records are damaged and not shown. `tensortap verify` lists them.")
+    return [title, counts, *([(trouble, "bad")] for trouble in troubles)]
+
+
+def alert_rows(alerts: Sequence[Alert]) -> list[Row]:
+    """The first, which is nearest to the cause, and the latest."""
+    if not alerts:
+        return [[("no alerts", "faint")]]
+    shown = [alerts[0], *alerts[1:][1 - _MOST_ALERTS :]]
+    heading = counted(len(alerts), "alert")
+    if len(shown) < len(alerts):
+        heading += ", of which the first and the latest"
+    return [[(heading, "warning")], *([(f"  {printable(str(each))}", "plain")] for each in shown)]
+
+
+def heading_rows(table: Table, choices: Choices, width: int) -> list[Row]:
+    name_width, spark_width = column_widths(width)
+    rank = "" if choices.rank is None else f", rank {choices.rank}"
+    order = choices.order + (", reversed" if choices.reverse else "")
+    about = f"{counted(len(table.lines), 'name')} in {printable(choices.pattern)}, {choices.stat}, "
+    about += f"{printable(table.mode)}{rank}, sorted by {order}"
+    steps = f"steps {table.steps[0]}-{table.steps[1]}" if table.steps else ""
+    figures = "".join(figure.upper().rjust(_FIGURE_WIDTH) for figure in _FIGURES)
+    heading = f"{'NAME':<{name_width}}{figures}  {steps.upper():<{spark_width}}"
+    return [[(about, "faint")], [(heading.ljust(width), "heading")]]
+
+
+def _sparkline(line: Line, bars: str, width: int) -> Row:
+    heights = line.values.astype(np.float64)
+    finite = heights[~np.isnan(heights)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    if low > 0 and high > 100 * low:
+        heights, low, high = np.log(heights), math.log(low), math.log(high)
+    # Wobbles of a few per cent must not look like spikes.
+    span = max(high - low, 0.25 * max(abs(low), abs(high))) or 1
+    row: Row = []
+    for height, mark in zip(heights.tolist(), line.marks.tolist(), strict=True):
+        if mark:
+            row.append(("N" if mark & NAN else "I", "bad"))
+        elif math.isnan(height):
+            row.append((" ", "plain"))
+        else:
+            row.append((bars[round((height - low) / span * (len(bars) - 1))], "curve"))
+    # A bucket takes more or less one column, so that the line fills its place.
+    return [row[column * len(row) // width] for column in range(width)] if row else []
+
+
+def line_row(line: Line, alerted: bool, bars: str, width: int) -> Row:
+    name_width, spark_width = column_widths(width)
+    style = "bad" if line.marks.any() else "warning" if alerted else "plain"
+    change = "" if math.isnan(line.change) else f"{line.change:.3g}x"
+    figures = f"{line.latest:.3g}", f"{line.peak:.3g}", change
+    return [
+        (
+            _fitted(line.name, name_width),
+            "strong" if line.is_number and style == "plain" else style,
+        ),
+        ("".join(figure.rjust(_FIGURE_WIDTH) for figure in figures) + "  ", style),
+        *_sparkline(line, bars, spark_width),
+    ]

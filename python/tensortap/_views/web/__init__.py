@@ -1,0 +1,1 @@
+"""The web dashboard. static/ is the page, and api.py answers it."""

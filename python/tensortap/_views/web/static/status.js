@@ -1,0 +1,67 @@
+// The header: the runs, the chosen one's figures, and what is wrong with it.
+import { element, fill, find } from "./dom.js";
+import { counted, number, printable, whole } from "./format.js";
+import { change } from "./view.js";
+
+const RUN_COLOURS = ["#5cb3ff", "#f2c14e", "#43d19e", "#c792ff", "#ff8a65", "#6fe3f0", "#e6e6e6", "#a3d95b"];
+const RATE_WINDOW_MS = 30000;
+let stepsSeen = { index: -1, samples: [] };
+
+export const runColour = (index) => RUN_COLOURS[index % RUN_COLOURS.length];
+
+function stepRate(index, step, time) {
+  if (stepsSeen.index !== index || step < stepsSeen.samples.at(-1)?.step) stepsSeen = { index, samples: [] };
+  const { samples } = stepsSeen;
+  if (samples.at(-1)?.time !== time) samples.push({ step, time });
+  while (samples.length > 2 && time - samples[0].time > RATE_WINDOW_MS) samples.shift();
+  return samples.length < 2 ? null : (1000 * (step - samples[0].step)) / (time - samples[0].time);
+}
+
+function figuresOf({ run, index, polledAt }) {
+  if (run.error) return [];
+  const steps = run.ranks.map((rank) => rank.step).filter((step) => step !== null);
+  const step = steps.length ? Math.max(...steps) : null;
+  const lost = run.dropped + run.abandoned;
+  const figures = [["step", step === null ? "–" : whole(step)]];
+  if (run.state === "running") {
+    const rate = step === null ? null : stepRate(index, step, polledAt);
+    const fill = Math.max(0, ...run.ranks.map((rank) => rank.ring_fill));
+    figures.push(["steps/s", rate === null ? "–" : number(rate)], ["ring", `${Math.round(100 * fill)}%`, fill > 0.75]);
+  }
+  return [...figures, ["stored", whole(run.stored)], ["lost", whole(lost), lost > 0]];
+}
+
+function troublesOf(run) {
+  if (run.error) return [run.error];
+  const ranks = run.ranks.filter((rank) => rank.cause || rank.problem);
+  const losses = Object.entries(run.losses).map(([reason, count]) => `${counted(count, "record")} (${reason})`);
+  return [
+    ...ranks.slice(0, 3).map((rank) => `Rank ${rank.rank}${rank.cause ? " crashed" : ""}: ${rank.cause || rank.problem}`),
+    ...(losses.length ? [`Lost ${losses.join(", ")}. \`tensortap status\` says what to do.`] : []),
+  ];
+}
+
+export function showTroubles(troubles) {
+  fill(find("#troubles"), troubles, () => troubles.map((text) => element("p", {}, printable(text))));
+}
+
+export function updateStatus(context) {
+  const { runs, run, index } = context;
+  const chips = runs.map((each) => [printable(each.label), each.state ?? "unreadable"]);
+  fill(find("#runs"), [chips, index], () =>
+    chips.map(([label, state], i) => {
+      const dot = element("i", { className: "swatch run" });
+      dot.style.background = runColour(i);
+      const properties = { ariaPressed: `${i === index}`, onclick: () => change({ run: i, rows: "" }) };
+      return element("button", properties, dot, label, element("small", { className: state }, state));
+    }),
+  );
+  const figures = figuresOf(context);
+  fill(find("#figures"), figures, () =>
+    figures.map(([label, text, bad]) =>
+      element("div", {}, element("dt", {}, label), element("dd", { className: bad ? "bad" : "" }, text)),
+    ),
+  );
+  showTroubles(troublesOf(run));
+  document.title = `${run.alerts?.length ? `(${run.alerts.length}) ` : ""}${chips[index][0]} · tensortap`;
+}

@@ -1,0 +1,60 @@
+"""Starts `tensortap serve`, and a headless Chromium that can reach nothing but this machine."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from selenium import webdriver
+
+CHROMEDRIVER = shutil.which("chromedriver")
+
+
+@contextmanager
+def serving(*arguments):
+    """Gives the server's URL, and checks that it stops cleanly without a complaint."""
+    command = [
+        sys.executable,
+        "-m",
+        "tensortap",
+        "serve",
+        *map(str, arguments),
+        "--port=0",
+        "--json",
+    ]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell starts its background jobs with that signal ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as server:
+        try:
+            yield json.loads(server.stdout.readline() or server.stderr.read())["url"]
+        finally:
+            server.send_signal(signal.SIGINT)
+            complaints = server.communicate(timeout=60)[1]
+    assert (server.returncode, complaints) == (0, "")
+
+
+def open_browser(width=1440, height=900):
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium") or ""
+    for argument in (
+        "--headless",
+        "--no-sandbox",  # which root cannot have, and the only page is ours
+        "--disable-gpu",
+        "--disable-dev-shm-usage",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        f"--window-size={width},{height}",
+    ):
+        options.add_argument(argument)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    # With the driver's path given, Selenium downloads nothing.
+    return webdriver.Chrome(options, webdriver.ChromeService(CHROMEDRIVER))
