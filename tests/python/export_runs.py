@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from command_line import NASTY_NAME, open_recorder
 
@@ -97,7 +98,8 @@ def _record(path):
 @functools.cache
 def _recorded():
     folder = tempfile.TemporaryDirectory()  # removed at exit
-    _record(Path(folder.name))
+    with pytest.warns(tt.CaptureWarning, match="matched nothing"):  # the model is attached late
+        _record(Path(folder.name))
     return folder
 
 

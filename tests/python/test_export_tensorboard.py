@@ -18,7 +18,8 @@ import tensortap as tt
 
 def load(folder):
     keep_all = {"scalars": 0, "histograms": 0}
-    return EventAccumulator(str(folder), keep_all, compression_bps=()).Reload()
+    with np.errstate(over="ignore"):  # in TensorBoard's percentiles of `huge`
+        return EventAccumulator(str(folder), keep_all).Reload()
 
 
 def curve(events, tag):

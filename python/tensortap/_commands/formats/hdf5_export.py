@@ -1,10 +1,11 @@
 """Writes one HDF5 file of ordinary shaped datasets. docs/export-formats.md has the layout."""
 
 import argparse
+import io
 import math
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -97,27 +98,47 @@ def _add_curve(
         root[f"{path}/records"] = tensors.rows
 
 
+class _Output(io.FileIO):
+    """Keeps write errors from libhdf5, which cannot close a file after one and then crashes."""
+
+    _error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and self._error is None:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._error = self._error or error
+            return 0
+
+    def check(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+
 @contextmanager
-def _new_file(path: Path) -> Iterator[h5py.File]:
-    # No other process knows the draft, and some network file systems refuse locks.
-    file = h5py.File(path, "w", locking=False)
+def _new_file(output: _Output) -> Iterator[h5py.File]:
     try:
-        yield file
-    except BaseException:
-        with suppress(OSError, RuntimeError):  # after a full disk closing fails too
-            file.close()
-        raise
-    try:
-        file.close()
-    except RuntimeError as error:
-        raise OSError(str(error)) from error
+        with h5py.File(output, "w") as file:
+            yield file
+    finally:
+        output.check()
 
 
 def write(selection: Selection, options: argparse.Namespace) -> list[Path]:
     labels = Labels()
     with (
         draft_of_out(options) as draft,
-        _new_file(draft) as file,
+        _Output(draft, "w+") as output,
+        _new_file(output) as file,
         Progress("exporting", selection.total) as progress,
     ):
         file.attrs.update(format=npz_layout.FORMAT, version=_VERSION)
@@ -129,4 +150,5 @@ def write(selection: Selection, options: argparse.Namespace) -> list[Path]:
             for name, kind in part.curves:
                 with Spool(draft.parent) as spool:
                     _add_curve(root, name, kind, selection.curve(part, name, kind, progress), spool)
+                output.check()
     return [options.out]
