@@ -78,6 +78,23 @@ def test_without_an_optimizer_each_call_is_a_step(watch, stored, same):
     same([stored("act/__root__", step) for step in range(3)], outputs)
 
 
+def test_a_part_that_is_called_first_belongs_to_the_next_call(watch, stored, same):
+    class Translator(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder, self.decoder = nn.Linear(2, 2), nn.Linear(2, 2)
+
+        def forward(self, state):
+            return self.decoder(state).tanh()
+
+    model = Translator().eval()
+    with watch(model, None, "act/*"), torch.inference_mode():
+        states = [model.encoder(torch.ones(2))]
+        for _ in range(2):
+            states.append(model(states[-1]))
+    same(stored("act/encoder") + stored("act/__root__") + stored("act/__root__", 1), states)
+
+
 def test_a_model_that_is_never_called_whole_is_reported_and_followed(watch, run_path):
     model = nn.ModuleDict({"part": nn.Linear(2, 2)})
     optimizer = torch.optim.SGD(model.parameters())

@@ -38,7 +38,10 @@ def watch(
     _, optimizers, _ = checked(model, optimizer, scaler)  # before the run is touched
     recorder = Recorder(path, listeners, config=config)
     attachment = recorder._attach(model, optimizers, scaler)
-    recorder._watcher = Watcher(recorder, attachment, optimizers)
+    entries = [attachment.root]
+    if not optimizers:  # `generate` calls an encoder by itself, before the whole model
+        entries += [part for part in attachment.root.children() if list(part.parameters())]
+    recorder._watcher = Watcher(recorder, attachment, optimizers, [entries])
     return recorder
 
 

@@ -42,7 +42,9 @@ class TrainerCapture:
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_recorder": None}
 
-    def _open(self, model: nn.Module, optimizers: Iterable[object] = (), scaler: Any = None) -> None:
+    def _open(
+        self, model: nn.Module, optimizers: Iterable[object] = (), scaler: Any = None
+    ) -> None:
         if self._recorder is None or self._recorder._closed:
             self._recorder = Recorder(self._path, self._listeners, config=self._layers)
             # A test after the training adds to the run, whatever became of an earlier job's.

@@ -83,7 +83,8 @@ class Watcher:
             for module in modules:
                 attachment.hook_entry(module)
                 self._removers.append(add_pre_hook(module, _BoundaryHook(gate, entering=True)))
-                self._removers.append(add_hook(module, _BoundaryHook(gate, entering=False)))
+                if optimizers or module is modules[0]:  # else a part's return would end the step
+                    self._removers.append(add_hook(module, _BoundaryHook(gate, entering=False)))
         for index, optimizer in enumerate(optimizers):
             before = optimizer_hook(attachment.places, self._before_update)
             after = optimizer_hook(attachment.places, partial(self._updated, index))
