@@ -3,7 +3,7 @@
 It trains twice. The first time there is no tensortap: plain PyTorch hooks note a digest of each
 tensor, as the reference. The second time the reader checks each record against that as it appears.
 
-    python examples/distilgpt2_live.py [--steps 24] [--run runs/distilgpt2]
+    python examples/distilgpt2_live.py [--steps 12] [--run runs/distilgpt2]
 """
 
 import argparse
@@ -85,7 +85,7 @@ def read_live(path: str, reference: Digests, report: Connection) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=24)
+    parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--run", default="runs/distilgpt2")
     arguments = parser.parse_args()
 

@@ -113,7 +113,7 @@ class Page:
         return self.value(f"document.querySelector('{selector}').innerText")
 
     def wait(self, condition):
-        WebDriverWait(self.browser, 120, 0.1).until(lambda _: condition())
+        WebDriverWait(self.browser, 15, 0.1).until(lambda _: condition())
 
     def wait_for_text(self, selector, text):
         self.wait(lambda: text in self.text(selector))

@@ -90,7 +90,7 @@ def test_steps_modes_and_metrics_are_the_trainers(make_trainer, callback, run_pa
     plain = make_trainer(**options)
     seen = observe(plain)
     plain.train()
-    make_trainer(callback(), gradient_checkpointing=True, **options).train()
+    make_trainer(callback(), activation_checkpointing=True, **options).train()
 
     assert len(seen) >= 14
     for (name, mode, step), expected in seen.items():
@@ -145,7 +145,9 @@ def test_gradients_are_unscaled(make_trainer, callback, stored, same):
 
 def test_an_exception_is_a_crash_even_if_it_is_caught(make_trainer, callback, run_path):
     trainer = make_trainer(callback())
-    trainer.model.lm_head.register_forward_hook(lambda *_: 1 // (1 - trainer.state.global_step) and None)
+    trainer.model.lm_head.register_forward_hook(
+        lambda *_: 1 // (1 - trainer.state.global_step) and None
+    )
     with pytest.raises(ZeroDivisionError):
         trainer.train()
     run = tt.Reader(run_path)

@@ -6,13 +6,16 @@ from collections import defaultdict
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 import tensortap as tt
 
 pl = pytest.importorskip("lightning.pytorch")
 from tensortap.lightning import RecorderCallback  # noqa: E402
 
-DATA = list(torch.linspace(-1, 1, 20).reshape(5, 2, 2))
+
+def batches(count):
+    return DataLoader(torch.linspace(-1, 1, 20).reshape(10, 2)[: 2 * count], batch_size=2)
 
 
 class Model(pl.LightningModule):
@@ -96,8 +99,10 @@ def curve(run_path, name, mode="train"):
 @pytest.mark.parametrize("validate_every", [1.0, 3], ids=["each epoch", "while accumulating"])
 def test_steps_modes_and_metrics_are_the_trainers(callback, run_path, stored, same, validate_every):
     plain, history = Model(), History()
-    make_trainer(logger=history, val_check_interval=validate_every).fit(plain, DATA, DATA[:2])
-    make_trainer(callback, val_check_interval=validate_every).fit(Model(), DATA, DATA[:2])
+    make_trainer(logger=history, val_check_interval=validate_every).fit(
+        plain, batches(5), batches(2)
+    )
+    make_trainer(callback, val_check_interval=validate_every).fit(Model(), batches(5), batches(2))
 
     assert len(plain.seen) == 20
     for (name, mode, step), expected in plain.seen.items():
@@ -115,12 +120,12 @@ def test_steps_modes_and_metrics_are_the_trainers(callback, run_path, stored, sa
 
 def test_resuming_testing_and_predicting_add_to_the_run(callback, run_path, tmp_path, stored, same):
     first, model = make_trainer(callback, max_epochs=1), Model()
-    first.fit(Model(), DATA)
+    first.fit(Model(), batches(5))
     first.save_checkpoint(tmp_path / "last.ckpt")
     trainer = make_trainer(pickle.loads(pickle.dumps(callback)))
-    trainer.fit(model, DATA, ckpt_path=tmp_path / "last.ckpt")
-    (metrics,) = trainer.test(model, DATA[:2], verbose=False)
-    trainer.predict(model, DATA[:3])
+    trainer.fit(model, batches(5), ckpt_path=tmp_path / "last.ckpt")
+    (metrics,) = trainer.test(model, batches(2), verbose=False)
+    trainer.predict(model, batches(3))
 
     assert tt.Reader(run_path).steps("grad/fc.bias", attempt=1) == [3, 4, 5]
     assert [step for step, _ in curve(run_path, "loss_step")] == list(range(6))
@@ -133,14 +138,14 @@ def test_resuming_testing_and_predicting_add_to_the_run(callback, run_path, tmp_
 def test_gradients_are_unscaled(callback, run_path, stored, same):
     scaler, model = torch.amp.GradScaler("cpu", init_scale=8.0), Model()
     precision = pl.plugins.MixedPrecision("16-mixed", "cpu", scaler)
-    make_trainer(callback, plugins=precision, max_epochs=1).fit(model, DATA)
+    make_trainer(callback, plugins=precision, max_epochs=1).fit(model, batches(5))
     same(stored("grad/fc.bias", 1), [model.seen["grad/fc.bias", "train", 1][0] / 8])
     assert curve(run_path, "scaler/scale") == [(0, 8), (1, 8), (2, 8)]
 
 
 def test_an_exception_is_a_crash_even_if_it_is_caught(callback, run_path):
     with pytest.raises(ValueError, match="on purpose"):
-        make_trainer(callback).fit(Model(fails_at=1), DATA)
+        make_trainer(callback).fit(Model(fails_at=1), batches(5))
     run = tt.Reader(run_path)
     assert (run.status().state, run.steps("act/fc")) == ("crashed", [0, 1])
 

@@ -69,8 +69,9 @@ def test_updates_in_a_row_end_one_step(finish, stored, same):
 def test_several_models_are_named_as_in_the_script(finish, stored, same):
     generator, critic = nn.Linear(2, 2), nn.Linear(2, 2)
     optimizers = SGD(generator.parameters()), SGD(critic.parameters())
-    scores = train(critic, optimizers[1], steps=1)
-    scores += train(lambda noise: critic(generator(noise)), optimizers[0], steps=1)
+    with pytest.warns(tt.CaptureWarning, match="not called in the first step.*'generator'"):
+        scores = train(critic, optimizers[1], steps=1)
+        scores += train(lambda noise: critic(generator(noise)), optimizers[0], steps=1)
     assert "under the names critic, generator" in finish()
     same([stored("act/critic", step) for step in range(2)], scores)
     assert [len(stored("grad/generator.bias", step)) for step in range(2)] == [0, 1]
@@ -79,7 +80,8 @@ def test_several_models_are_named_as_in_the_script(finish, stored, same):
 def test_a_model_whose_parts_are_called_keeps_its_names(finish, stored, same):
     model = nn.ModuleDict({"a": nn.Linear(2, 2), "b": nn.ModuleList([nn.Linear(2, 2)])})
     optimizer = SGD(model.parameters())
-    first, second = train(model.a, optimizer), train(model.b[0], optimizer)
+    with pytest.warns(tt.CaptureWarning, match="not called in the first step.*'b.0'"):
+        first, second = train(model.a, optimizer), train(model.b[0], optimizer)
     assert finish() == ""
     same([stored("act/a", 0), stored("act/a", 1), stored("act/b.0", 2)], first + second[:1])
 
