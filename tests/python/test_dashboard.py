@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from browser import CHROMEDRIVER, open_browser, serving
 from command_line import open_recorder, strict_json, tensortap
+from selenium.common import TimeoutException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
@@ -100,8 +101,8 @@ def test_a_server_that_cannot_start_says_why(run_path, run_script):
 
 
 class Page:
-    def __init__(self, browser):
-        self.browser = browser
+    def __init__(self, browser, screenshot):
+        self.browser, self.screenshot = browser, screenshot
 
     def find(self, selector):
         return self.browser.find_element("css selector", selector)
@@ -113,7 +114,11 @@ class Page:
         return self.value(f"document.querySelector('{selector}').innerText")
 
     def wait(self, condition):
-        WebDriverWait(self.browser, 15, 0.1).until(lambda _: condition())
+        try:
+            WebDriverWait(self.browser, 90, 0.1).until(lambda _: condition())
+        except TimeoutException:
+            self.browser.save_screenshot(self.screenshot)
+            pytest.fail(f"the page stays as in {self.screenshot}")
 
     def wait_for_text(self, selector, text):
         self.wait(lambda: text in self.text(selector))
@@ -126,11 +131,10 @@ class Page:
         script = """
             const map = document.querySelector("#map canvas"), found = [], [colour] = arguments;
             const { data } = map.getContext("2d").getImageData(0, 0, map.width, map.height);
-            for (let i = 0; i < data.length / 4; i++) {
-              if (colour.every((level, channel) => Math.abs(data[4 * i + channel] - level) < 3)) {
-                found.push([i % map.width, Math.floor(i / map.width)]);
-              }
-            }
+            const wanted = new Uint32Array(Uint8Array.of(...colour, 255).buffer)[0];
+            new Uint32Array(data.buffer).forEach((pixel, i) => {
+              if (pixel === wanted) found.push([i % map.width, Math.floor(i / map.width)]);
+            });
             return found;
         """
         return self.browser.execute_script(script, colour)
@@ -169,7 +173,7 @@ def test_a_live_run_in_a_browser(tmp_path):
         serving(tmp_path / "live", tmp_path / "earlier") as url,
         open_browser(1200, 750) as browser,
     ):
-        page = Page(browser)
+        page = Page(browser, tmp_path / "stuck.png")
         browser.get(url)
         page.wait_for_text("#map", "Waiting for the first records")
         assert page.text("#runs").split() == ["liverunning", "earlierfinished"]

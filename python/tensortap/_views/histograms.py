@@ -34,17 +34,17 @@ class HistogramHistory:
 
     def ticks(self) -> list[tuple[float, str]]:
         """Places on the axis, with their labels."""
-        reach = self.scale * math.sinh(max(-self.edges[0], self.edges[-1]))
-        lowest = math.ceil(math.log10(self.scale))
-        powers = range(lowest, math.floor(math.log10(max(reach, self.scale))) + 1)
-        values = [10.0**power for power in powers[:: max(1, math.ceil(len(powers) / 3))]]
-        places = [
-            (math.asinh(value / self.scale), f"{value:g}")
-            for value in (0, *values, *(-value for value in values))
-        ]
-        inside = [tick for tick in places if self.edges[0] <= tick[0] <= self.edges[-1]]
-        if len(inside) >= 3:
-            return inside
+        low, high = float(self.edges[0]), float(self.edges[-1])
+        top = math.floor(math.log10(self.scale) + math.log10(math.sinh(max(-low, high))))
+        powers = range(min(top, 300), math.floor(math.log10(self.scale)) - 2, -1)
+        sizes = [factor * 10.0**power for factor in (1, 5, 2) for power in powers]
+        chosen: dict[float, str] = {}
+        for value in 0, *(sign * size for size in sizes for sign in (1, -1)):  # the roundest first
+            place = math.asinh(value / self.scale)
+            if low <= place <= high and all(abs(place - at) > (high - low) / 8 for at in chosen):
+                chosen[place] = f"{value:g}"
+        if len(chosen) >= 3:
+            return sorted(chosen.items())
         even = np.linspace(self.edges[0], self.edges[-1], 5)
         return [(float(place), f"{self.scale * math.sinh(place):.3g}") for place in even]
 

@@ -18,7 +18,8 @@ function plotly() {
 }
 
 const axis = (more) => ({
-  gridcolor: theme("line"), zeroline: false, exponentformat: "e", automargin: true, ...more,
+  gridcolor: theme("line"), zeroline: false, exponentformat: "e", automargin: true,
+  ticklabelstandoff: 4, ...more,
 });
 
 export function stepAxis(first, last) {

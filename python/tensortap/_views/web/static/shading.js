@@ -9,8 +9,8 @@ export const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at
 
 function palette(stops) {
   return Array.from({ length: 256 }, (_, level) => {
-    const place = (level / 256) * (stops.length - 1);
-    const [from, to] = [0, 1].map((next) => channels(stops[Math.floor(place) + next]));
+    const place = (level / 255) * (stops.length - 1);
+    const [from, to] = [Math.floor(place), Math.ceil(place)].map((stop) => channels(stops[stop]));
     return from.map((channel, i) => channel + (to[i] - channel) * (place % 1));
   });
 }
@@ -35,11 +35,16 @@ function logarithmic(values) {
   if (!seen) [least, most] = [0, 0];
   // What lies far beyond the rest gets the last colour, and leaves the others their range.
   sample.sort((a, b) => a - b);
+  const [lowest, highest] = [least, most];
   least = Math.max(least, (sample[Math.floor(sample.length * 0.02)] ?? 0) - 1);
   most = Math.min(most, (sample[Math.floor(sample.length * 0.98)] ?? 0) + 2);
   most = Math.max(most, least + 0.3);
   const shades = logs.map((log) => (log - least) / (most - least));
-  return { shades, stops: RISING, calm: 0, ends: [least, most].map((log) => number(10 ** log, 2)) };
+  const ends = [
+    `${lowest < least ? "≤ " : ""}${number(10 ** least, 2)}`,
+    `${highest > most ? "≥ " : ""}${number(10 ** most, 2)}`,
+  ];
+  return { shades, stops: RISING, calm: 0, ends };
 }
 
 function linear(values) {

@@ -43,7 +43,7 @@ function sliceControls({ shape, slice }) {
       change({ index: slice.index.with(axis, to) }),
     ),
   );
-  return [...pickers, ...fields];
+  return [element("div", { className: "controls slice" }, ...pickers, ...fields)];
 }
 
 function tableRows({ table, index, axes }) {
