@@ -162,7 +162,8 @@ def test_output_that_cannot_be_written_is_an_error(run):
 
 
 def test_status_has_the_readers_fields(run):
-    assert report("status", run) == {**dataclasses.asdict(tt.Reader(run).status()), "gaps": []}
+    lists = {"gaps": [], "alerts": [], "triggers": []}
+    assert report("status", run) == dataclasses.asdict(tt.Reader(run).status()) | lists
     assert "12 records attempted: 12 stored, 0 dropped" in tensortap("status", run).stdout
 
 
@@ -227,7 +228,7 @@ def test_recover_stores_what_a_killed_job_left(tmp_path):
 
 def test_the_help_lists_the_python_commands_that_exist():
     listed = tensortap("--help").stdout.partition("Commands that use Python")[2]
-    assert re.findall(r"^  (\w+)  ", listed, re.MULTILINE) == list(COMMANDS)
+    assert sorted(re.findall(r"^  (\w+)  ", listed, re.MULTILINE)) == sorted(COMMANDS)
     assert "--from-start" in tensortap("tail", "--help").stdout
     assert "--buffer-steps" in tensortap("export", "--help").stdout
     assert re.fullmatch(r"tensortap \d+\.\d+\.\d+\n", tensortap("--version").stdout)

@@ -151,6 +151,23 @@ def test_a_view_that_is_changed_in_place_keeps_its_gradient(one_step, stored, re
     compare(stored, seen)
 
 
+def test_a_result_that_the_graph_also_uses_warns_and_its_submodule_is_whole(
+    one_step, stored, reference
+):
+    class WithLoss(Net):
+        def forward(self, x):
+            logits = super().forward(x)
+            return {"loss": logits.square().sum(), "logits": logits}
+
+    model, x = WithLoss(), torch.randn(3, 4)
+    twin, seen = reference(model)
+    twin(x)["loss"].backward()
+    with pytest.warns(tt.CaptureWarning, match="act_grad/__root__:. lacks that part"):
+        with one_step(model, "act_grad/*"):
+            torch.compile(model, backend="aot_eager", fullgraph=True)(x)["loss"].backward()
+    compare(stored, {"act_grad/head": seen["act_grad/head"]})
+
+
 def test_cond_and_vmap_still_compile(one_step, stored):
     def function(x):
         x = torch.cond(x.sum() > 0, lambda x: model["a"](x), lambda x: -x, (x,))

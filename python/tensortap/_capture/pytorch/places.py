@@ -48,8 +48,23 @@ class Places:
             self.session.shield(self.take_outputs, name, value)
 
     def take_outputs(self, name: str, output: object) -> None:
-        for suffix, tensor in tensor_parts(output):
+        parts = tensor_parts(output)
+        for suffix, tensor in parts:
             self.point(name + suffix).observe(tensor)
+        if len(parts) > 1:
+            self._warn_of_partial_gradients(name, parts)
+
+    def _warn_of_partial_gradients(self, name: str, parts: list[tuple[str, Tensor]]) -> None:
+        """One result of a compiled graph may feed another, out of sight of hooks outside it."""
+        results = [suffix for suffix, tensor in parts if private.left_compiled_graph(tensor)]
+        if len(results) > 1 and any(self.point(name + each).grad.wanted() for each in results):
+            self.session.warn_once(
+                f"results of compiled {name}",
+                f"{name!r} returns several results of a compiled graph. Where one is computed from "
+                f"another, as a loss is from logits, act_grad/{name}:* lacks that part of the "
+                "gradient. The act_grad of the submodule that made the result is whole. To silence "
+                "this, leave those names out with a listener's exclude.",
+            )
 
     def take_inputs(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         for suffix, tensor in input_parts(args, kwargs):

@@ -295,6 +295,12 @@ def compiling() -> bool:
     return _required("_guards.TracingContext").try_get() is not None
 
 
+def left_compiled_graph(tensor: Tensor) -> bool:
+    """Whether a compiled graph returned it, or what it is a view of, with a gradient to come."""
+    node = (tensor if tensor._base is None else tensor._base).grad_fn
+    return type(node).__name__ == "CompiledFunctionBackward"
+
+
 def recording_graph() -> bool:
     """Whether ops are being recorded, and not just run to learn their shapes."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
