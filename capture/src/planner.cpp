@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 
+#include "tensortap/detail/call_record.h"
 #include "tensortap/detail/glob.h"
 #include "tensortap/error.h"
 
@@ -30,6 +31,18 @@ bool is_usual_weight(std::string_view name) {
   return std::ranges::none_of(
       std::array{"embedding", "norm", "lm_head", "pe_helper"},
       [&](const char* word) { return lower.find(word) != std::string::npos; });
+}
+
+bool selects(const ListenerSpec& listener, std::string_view name) {
+  return glob_match_any(listener.patterns, name) && !glob_match_any(listener.exclude, name);
+}
+
+/// What `replay` needs of a module's call goes to the windows that take the module's inputs.
+bool selects_call(const ListenerSpec& listener, std::string_view name) {
+  if (listener.type != ListenerType::window || glob_match_any(listener.exclude, name)) return false;
+  const std::string_view module = name.substr(0, name.find(':')).substr(call_prefix.size());
+  return selects(listener, fmt::format("input/{}", module)) ||
+         selects(listener, fmt::format("input/{}:", module));
 }
 
 ListenerSet& set_for(Route& route, ListenerType type) noexcept {
@@ -164,12 +177,11 @@ Route Planner::make_route(Site& site, const Plan& plan) {
   Route route;
   route.plan = &plan;
   choose_what_to_keep(site, route);
+  const bool is_call = site.name.starts_with(call_prefix);
+  if (is_call) site.announced = true;  // left off the list of names, since no pattern can choose it
   for (std::size_t index = 0; index < plan.listeners.size(); ++index) {
     const ListenerSpec& listener = plan.listeners[index];
-    if (!glob_match_any(listener.patterns, site.name) ||
-        glob_match_any(listener.exclude, site.name)) {
-      continue;
-    }
+    if (!(is_call ? selects_call(listener, site.name) : selects(listener, site.name))) continue;
     if (listener.type != ListenerType::custom) {
       const Output output{
           // What the window shares with a TensorListener is stored once.

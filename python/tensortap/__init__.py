@@ -8,6 +8,7 @@ from tensortap._errors import BadValueError, CaptureWarning, DamageError, Error,
 if TYPE_CHECKING:
     from tensortap._capture import *  # noqa: F403
     from tensortap._reading import *  # noqa: F403
+    from tensortap._replay import *  # noqa: F403
 
 # Each side loads on first use, so that a trainer loads no HDF5 and a reader no PyTorch.
 _SIDES = {
@@ -36,6 +37,7 @@ _SIDES = {
         "diff",
         "Trigger",
     ),
+    "_replay": ("replay",),
 }
 
 __all__ = ["BadValueError", "CaptureWarning", "DamageError", "Error", "NoRunError"]

@@ -49,6 +49,11 @@ def test_the_diverging_demo_finds_its_planted_bug(tmp_path):
     assert "overflow" in str(found)
     assert 60 < found.alerts[0].step < found.first_nonfinite.step
     assert found.alerts[0].message in text
+    (shown,) = [line for line in text.splitlines() if line.startswith("$ tensortap replay")]
+    replayed = tensortap(*shlex.split(shown)[2:], cwd=tmp_path, status=1).stdout
+    assert replayed.startswith("First bad value: aten::_to_copy in attn.scores")
+    assert ".half()" in replayed
+    assert replayed in text
     suggestions = [line for line in text.splitlines() if line.startswith("  tensortap ")]
     assert len(suggestions) == 2
     for suggestion in suggestions:

@@ -1,8 +1,7 @@
-"""`diagnose`, on real runs with planted faults."""
+"""`diagnose`, on real runs with planted faults. test_replay.py has the one with `kill -9`."""
 
 import math
 import pickle
-import time
 
 import numpy as np
 import pytest
@@ -91,28 +90,6 @@ def test_too_high_a_rate_agrees_with_plain_hooks_and_shows_the_growth(run_path):
     assert (found.first_nonfinite.name, found.first_nonfinite.step) == seen[0]
     assert any(d.name.startswith("param/") and d.to_size > 100 for d in found.drifting)
     assert found.alerts[0].step in (13, 14)
-
-
-def test_a_nan_followed_by_kill_9(run_path, run_script, request):
-    result = run_script(f"""
-        import os, sys, torch
-        sys.path.insert(0, {str(request.path.parent)!r})
-        from small_transformer import Training, apply_in_second_block, at
-
-        def plant(training):
-            apply_in_second_block(lambda x: x * torch.nan)(training)
-            training.model.head.register_forward_pre_hook(lambda *_: os.kill(os.getpid(), 9))
-
-        Training().run(path, 5, plant=at(3, plant))
-    """)
-    assert result.returncode == -9, result.stderr
-    deadline = time.monotonic() + 60
-    while tt.Reader(run_path).status().state == "running" and time.monotonic() < deadline:
-        time.sleep(0.02)
-    found = report("diagnose", run_path, status=1)
-    assert found["first_nonfinite"] == {"name": "act/h.1.extra", "step": 3, "rank": 0, "call": 0}
-    assert any("crashed" in note for note in found["notes"])
-    assert [alert.name for alert in tt.Reader(run_path).alerts()] == ["act/h.1.extra"]
 
 
 @pytest.mark.parametrize("attached", [True, False])

@@ -19,12 +19,19 @@ ModuleTap::ModuleTap(std::string name, Channel input, nb::object point, nb::obje
       on_inputs_(std::move(on_inputs)),
       on_parts_(std::move(on_parts)) {}
 
+void ModuleTap::keep_calls(Channel channel, nb::object on_call) {
+  call_ = std::move(channel);
+  on_call_ = std::move(on_call);
+  selection_.reset();
+}
+
 bool ModuleTap::active() noexcept {
   if (!hooks().any_due()) return false;
   if (const std::uint64_t selection = hooks().selection_token(); selection != selection_) {
     selection_ = selection;
     shield(hooks(), [this] {
       const auto parts = [this](const char* kind) { return hooks().may_want(kind + name_ + ":"); };
+      calls_ = call_ && call_->wanted() != 0;
       inputs_ = input_.wanted() != 0 || parts("input/");
       outputs_ = point_->act().wanted() != 0 || point_->grad().wanted() != 0 || parts("act/") ||
                  parts("act_grad/");
@@ -34,6 +41,14 @@ bool ModuleTap::active() noexcept {
 }
 
 void ModuleTap::take_inputs(nb::handle args, nb::handle kwargs) const noexcept {
+  if (calls_) {
+    shield(hooks(), [&] {
+      if (!call_ || pytorch()->in_backward()) return;  // or else it is recomputed
+      const std::uint32_t call = call_->next_call();
+      hooks().prepare_and_take(*call_->site(), {.call = call},
+                               [&] { call_uncompiled(on_call_, call, args, kwargs); });
+    });
+  }
   shield(hooks(), [&] { call_uncompiled(on_inputs_, args, kwargs); });
 }
 
@@ -56,6 +71,7 @@ void bind_module_tap(nb::module_& module) {
              new (self) ModuleTap({name.c_str(), name.size()}, input, std::move(point),
                                   std::move(on_inputs), std::move(on_parts));
            })
+      .def("keep_calls", &ModuleTap::keep_calls)
       .def_rw("called", &ModuleTap::called)
       .def("listening", [](ModuleTap& self) { return self.intercepted == 0 && self.active(); })
       .def("before",

@@ -18,6 +18,9 @@ class ModuleTap {
   ModuleTap(std::string name, Channel input, nanobind::object point, nanobind::object on_inputs,
             nanobind::object on_parts);
 
+  /// Before it takes the inputs, it runs `on_call(call, args, kwargs)` if `channel` is wanted.
+  void keep_calls(Channel channel, nanobind::object on_call);
+
   /// Whether this step needs anything of the module.
   bool active() noexcept;
   /// This and `take_output` need `active()` to be true.
@@ -39,8 +42,11 @@ class ModuleTap {
   const Point* point_;
   nanobind::object on_inputs_;
   nanobind::object on_parts_;
+  std::optional<Channel> call_;
+  nanobind::object on_call_;
 
-  std::optional<std::uint64_t> selection_;  ///< for which the next two were worked out
+  std::optional<std::uint64_t> selection_;  ///< for which the next three were worked out
+  bool calls_ = false;
   bool inputs_ = false;
   bool outputs_ = false;
 };

@@ -13,6 +13,7 @@ from tensortap._errors import Error
 COMMANDS = {
     "demo": "demo",
     "run": "run",
+    "replay": "replay",
     "serve": "serve",
     "top": "top",
     "export": "export",

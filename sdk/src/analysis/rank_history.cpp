@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "run_view.h"
+#include "tensortap/detail/call_record.h"
 
 namespace tensortap::detail {
 namespace {
@@ -40,7 +41,7 @@ RankHistory::RankHistory(const Reader& reader, const Query& query, const DamageV
     };
     std::vector<Latest> by_name_id;
     const auto note = [&](const ScannedRecord& record) {
-      if (record.kind == Kind::histogram) return;
+      if (record.kind == Kind::histogram || is_call_record(record.name)) return;
       Latest uncached;
       if (record.name_id >= by_name_id.size() && record.name_id <= max_names) {
         by_name_id.resize(record.name_id + 1);

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "record_loading.h"
+#include "tensortap/detail/call_record.h"
 
 namespace tensortap::detail {
 namespace {
@@ -119,7 +120,8 @@ std::map<std::int64_t, StepEntries> read_steps(
   std::size_t count = 0;
   const auto add = [&](const ScannedRecord& record) {
     const bool cut_off = query.stop && record.step >= *query.stop;
-    if (record.kind == Kind::histogram || cut_off || (keep && !keep(record))) return;
+    if (record.kind == Kind::histogram || is_call_record(record.name)) return;
+    if (cut_off || (keep && !keep(record))) return;
     steps[record.step].push_back(entry_of(record));
     for (++count; count > most && steps.size() > 1;) {
       const auto last = steps.extract(std::prev(steps.end()));

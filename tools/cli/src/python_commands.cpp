@@ -24,6 +24,7 @@ namespace {
 constexpr auto commands = std::to_array<PythonCommand>({
     {.name = "demo", .summary = "Train a small model with capture on, and show the result"},
     {.name = "run", .summary = "Capture an unmodified training script"},
+    {.name = "replay", .summary = "Rerun a module's failing call, and name the operator"},
     {.name = "export", .summary = "Write a run as .npz, HDF5, TensorBoard, CSV and more"},
     {.name = "serve", .summary = "Show runs in a web browser"},
     {.name = "top", .summary = "Show a run's overview in the terminal"},

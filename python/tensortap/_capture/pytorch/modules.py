@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from tensortap import _recorder_ext
 from tensortap._capture.arguments import as_bytes
-from tensortap._capture.pytorch import compiled, operators, private
+from tensortap._capture.pytorch import calls, compiled, operators, private
 from tensortap._capture.pytorch.parts import input_parts, tensor_parts
 from tensortap._capture.pytorch.places import Places
 
@@ -79,6 +79,7 @@ class Tap:
             partial(places.take_inputs, name),
             partial(places.take_outputs, name),
         )
+        calls.keep(self.native, places, name, module)
         self._inputs: _InputHook | None = None
         self._outputs: _OutputHook | None = None
         self._hook_removers: list[Callable[[], None]] = []

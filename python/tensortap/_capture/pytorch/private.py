@@ -247,6 +247,21 @@ def hide_from_copies(module: nn.Module, handle: RemovableHandle) -> Callable[[],
     return remove
 
 
+# Operators
+
+#: Sees each operator below autograd, in backward too.
+DispatchMode: Any = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
+
+
+def changes_arguments(operator: Any) -> bool:
+    return bool(operator._schema.is_mutable)
+
+
+def sparse_values(tensor: Tensor) -> Tensor:
+    """A COO tensor's own, even if it is not coalesced."""
+    return tensor._values()
+
+
 # torch.compile
 
 

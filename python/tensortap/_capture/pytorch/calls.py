@@ -1,0 +1,90 @@
+"""Keeps a call's circumstances for `replay`, wherever a WindowListener keeps its inputs."""
+
+import linecache
+import sys
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tensortap._capture.pytorch import private
+from tensortap._capture.pytorch.call_format import PREFIX, CallState, describe, dtype_name, is_plain
+from tensortap._capture.pytorch.parts import input_parts
+from tensortap._capture.pytorch.places import Places
+from tensortap._recorder_ext import ModuleTap
+
+#: Code in these folders is not the user's.
+LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
+
+
+def keep(tap: ModuleTap, places: Places, name: str, module: nn.Module) -> None:
+    tap.keep_calls(places.channel(PREFIX + name), partial(_take, places, PREFIX + name, module))
+
+
+def random_state(device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        return torch.get_rng_state()
+    state: Tensor = torch.get_device_module(device).get_rng_state(device)
+    return state
+
+
+def _caller() -> tuple[str, int, str, str] | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(LIBRARIES):
+        frame = frame.f_back
+    if frame is None:
+        return None
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    return file, line, frame.f_code.co_name, linecache.getline(file, line).strip()
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_nested
+
+
+def _take(
+    places: Places,
+    name: str,
+    module: nn.Module,
+    call: int,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> None:
+    # One tensor that is passed twice comes back as one, which attention layers look for.
+    suffixes = {id(tensor): suffix for suffix, tensor in reversed(input_parts(args, kwargs))}
+    devices = {torch.device("cpu")}
+
+    def tensor(value: Tensor) -> list[object]:
+        if id(value) not in suffixes:
+            return ["unkept", "Tensor"]
+        if not value.is_meta:
+            devices.add(value.device)
+        strides = value.stride() if _is_ordinary(value) else None
+        return ["tensor", suffixes[id(value)], str(value.device), value.requires_grad, strides]
+
+    state = CallState(
+        [describe(value, tensor) for value in args],
+        {key: describe(value, tensor) for key, value in kwargs.items()},
+        {key: value for key, value in vars(module).items() if key[0] != "_" and is_plain(value)},
+        grad_enabled=torch.is_grad_enabled(),
+        caller=_caller(),
+    )
+    for kind in {device.type for device in devices}:
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            state.autocast[kind] = dtype_name(torch.get_autocast_dtype(kind))
+
+    # `buffer/*` is taken after forward has changed it. As bytes, these are no news to any analysis.
+    buffers = {}
+    with private.unobserved():
+        for key, buffer in private.members(module)[2].items():
+            if buffer is not None and _is_ordinary(buffer) and buffer.numel():
+                state.buffers[key] = dtype_name(buffer.dtype), list(buffer.shape)
+                buffers[key] = buffer.resolve_conj().contiguous().view(-1).view(torch.uint8)
+        state.random = {str(device): random_state(device).numpy().tobytes() for device in devices}
+        packed = torch.frombuffer(state.pack(), dtype=torch.uint8)
+    places.channel(name).take(packed, call, False)
+    for key, buffer in buffers.items():
+        places.channel(f"{name}:{key}").take(buffer, call, False)
