@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests" / "python"))
 
-from browser import open_browser, serving
+from browser import HIGHEST, map_pixels, open_browser, serving
 
 FIRST_MAP = "return performance.getEntriesByName('first map')[0]?.startTime"
 
@@ -36,6 +36,8 @@ def first_paint(browser, url):
         if time.monotonic() > deadline:
             sys.exit("the heat map did not appear")
         time.sleep(0.2)
+    if len({y for _, y in map_pixels(browser, HIGHEST)}) != 1:
+        sys.exit("the heat map does not show the run's one spike")
     return painted / 1000
 
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from selenium import webdriver
 
 CHROMEDRIVER = shutil.which("chromedriver")
+HIGHEST, NAN = [253, 231, 37], [255, 45, 111]  # the heat map's colours
 
 
 @contextmanager
@@ -58,3 +59,17 @@ def open_browser(width=1440, height=900):
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     # With the driver's path given, Selenium downloads nothing.
     return webdriver.Chrome(options, webdriver.ChromeService(CHROMEDRIVER))
+
+
+def map_pixels(browser, colour):
+    """Where the heat map has that colour."""
+    script = """
+        const map = document.querySelector("#map canvas"), found = [], [colour] = arguments;
+        const { data } = map.getContext("2d").getImageData(0, 0, map.width, map.height);
+        const wanted = new Uint32Array(Uint8Array.of(...colour, 255).buffer)[0];
+        new Uint32Array(data.buffer).forEach((pixel, i) => {
+          if (pixel === wanted) found.push([i % map.width, Math.floor(i / map.width)]);
+        });
+        return found;
+    """
+    return browser.execute_script(script, colour)

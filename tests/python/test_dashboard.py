@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import numpy as np
 import pytest
-from browser import CHROMEDRIVER, open_browser, serving
+from browser import CHROMEDRIVER, HIGHEST, NAN, map_pixels, open_browser, serving
 from command_line import open_recorder, strict_json, tensortap
 from selenium.common import TimeoutException
 from selenium.webdriver import ActionChains, Keys
@@ -17,7 +17,6 @@ import tensortap as tt
 
 MARKUP = '<img src=x onerror="window.hacked=1"><b>\x1b[31m\u202e'
 SHOWN_MARKUP = '<img src=x onerror="window.hacked=1"><b>\\u{1b}[31m\\u{202e}'
-HIGHEST, NAN = [253, 230, 37], [255, 45, 111]
 
 
 def request(url, path, method="GET", **headers):
@@ -126,19 +125,6 @@ class Page:
     def view(self):
         return dict(parse_qsl(urlsplit(self.browser.current_url).fragment))
 
-    def pixels(self, colour):
-        """Where the heat map has that colour."""
-        script = """
-            const map = document.querySelector("#map canvas"), found = [], [colour] = arguments;
-            const { data } = map.getContext("2d").getImageData(0, 0, map.width, map.height);
-            const wanted = new Uint32Array(Uint8Array.of(...colour, 255).buffer)[0];
-            new Uint32Array(data.buffer).forEach((pixel, i) => {
-              if (pixel === wanted) found.push([i % map.width, Math.floor(i / map.width)]);
-            });
-            return found;
-        """
-        return self.browser.execute_script(script, colour)
-
     def point_at(self, x, y):
         canvas = self.find("#map canvas")
         across, down = x - canvas.size["width"] // 2, y - canvas.size["height"] // 2
@@ -180,10 +166,10 @@ def test_a_live_run_in_a_browser(tmp_path):
 
         train(range(41), {("spiky", 20): 5000.0})
         page.wait(lambda: page.curves() == [[7] * 3, [step / 4 for step in range(41)]])
-        page.wait(lambda: page.pixels(HIGHEST))
+        page.wait(lambda: map_pixels(browser, HIGHEST))
         assert page.find("#map").size["height"] < len(names)
-        spike = page.pixels(HIGHEST)
-        assert not page.pixels(NAN)
+        spike = map_pixels(browser, HIGHEST)
+        assert not map_pixels(browser, NAN)
 
         # An alert's ring may lie on the spike, so the pointer goes to the middle of what is left.
         middle = np.mean(spike, axis=0).round().astype(int).tolist()
@@ -204,7 +190,7 @@ def test_a_live_run_in_a_browser(tmp_path):
         with recorder.step(43, mode="validate"):
             tt.tap("held_out", torch.ones(2))
         recorder.close()
-        page.wait(lambda: page.pixels(NAN))
+        page.wait(lambda: map_pixels(browser, NAN))
         page.wait_for_text("#runs button", "finished")
         page.wait_for_text("#alerts", "<img src=x")
         page.find("#alerts b.bad").click()

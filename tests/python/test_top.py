@@ -85,12 +85,12 @@ def test_top_follows_a_live_run_and_takes_keys(run_path):
 
     hostile = r"act/x\x1b]0;title\x07\x1b[2J名"
     with open_recorder(run_path) as recorder, top(run_path) as terminal:
-        terminal.wait_for("running", "no steps yet", "no alerts", "No statistics", "q quit")
+        terminal.wait_for("running", "no steps yet", "no alerts", "Waiting for the first", "q quit")
         train(range(300), {("spiky", 150): -800.0})
         terminal.wait_for("step 299", "steps/s", "ring [", "stored 1,500", "lost 0", "0-299")
         terminal.wait(lambda: terminal.names() == ["loss", "act/z", "act/spiky", hostile, "act/a"])
         loss, _, spiky, *_ = terminal.rows()
-        assert loss[1:3] == ["701", "1e+03"]
+        assert loss[1:3] == ["701", "1000"]
         assert spiky[1:4] == ["2", "800", "400x"]
         assert spiky[4].strip("▁") in ("█", "██")
         assert terminal.screen.title == ""

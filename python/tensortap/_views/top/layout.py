@@ -1,6 +1,7 @@
 """The terminal view's text. Each row is a list of pieces, each with the name of its style."""
 
 import math
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -18,7 +19,7 @@ _FIGURE_WIDTH = 10
 _FIGURES = ("latest", "peak", "change")
 _STATE_STYLES = {"running": "good", "finished": "plain", "crashed": "bad"}
 _MOST_ALERTS = 3
-KEYS = "q quit  s sort  r reverse  t statistic  / filter  w window  m mode  k rank  arrows scroll"
+KEYS = "q quit  s sort  r reverse  t statistic  / filter  w window  m mode  k rank"
 
 
 def cells(text: str) -> int:
@@ -45,7 +46,7 @@ def _fitted(name: str, width: int) -> str:
 def column_widths(width: int) -> tuple[int, int]:
     """Of the name and the sparkline."""
     rest = width - len(_FIGURES) * _FIGURE_WIDTH - 3
-    name = min(max(rest * 11 // 20, 8), 60)
+    name = min(max(rest * 13 // 20, 8), 60)
     return name, min(max(rest - name, 2), 128)
 
 
@@ -76,7 +77,7 @@ def status_rows(label: str, status: Status, rate: float | None, faults: int) -> 
     return [title, counts, *([(trouble, "bad")] for trouble in troubles)]
 
 
-def alert_rows(alerts: Sequence[Alert]) -> list[Row]:
+def alert_rows(alerts: Sequence[Alert], width: int) -> list[Row]:
     """The first, which is nearest to the cause, and the latest."""
     if not alerts:
         return [[("no alerts", "faint")]]
@@ -84,14 +85,27 @@ def alert_rows(alerts: Sequence[Alert]) -> list[Row]:
     heading = counted(len(alerts), "alert")
     if len(shown) < len(alerts):
         heading += ", of which the first and the latest"
-    return [[(heading, "warning")], *([(f"  {printable(str(each))}", "plain")] for each in shown)]
+    first, *others = (f"  {printable(str(each))}" for each in shown)
+    lines = textwrap.wrap(first, max(width, 20), subsequent_indent="    ")[:2] + others
+    return [[(heading, "warning")], *([(line, "plain")] for line in lines)]
+
+
+def why_no_rows(status: Status, choices: Choices) -> Row:
+    if not status.stored:
+        why = "Waiting for the first records." if status.state == "running" else "No records."
+    elif choices.pattern == "*":
+        why = "No statistics or logged numbers. `tensortap ls` lists the run's tensors."
+    else:
+        why = "No statistics or logged numbers match the filter."
+    return [(why, "faint")]
 
 
 def heading_rows(table: Table, choices: Choices, width: int) -> list[Row]:
     name_width, spark_width = column_widths(width)
     rank = "" if choices.rank is None else f", rank {choices.rank}"
     order = choices.order + (", reversed" if choices.reverse else "")
-    about = f"{counted(len(table.lines), 'name')} in {printable(choices.pattern)}, {choices.stat}, "
+    pattern = "" if choices.pattern == "*" else f" in {printable(choices.pattern)}"
+    about = f"{counted(len(table.lines), 'name')}{pattern}, {choices.stat}, "
     about += f"{printable(table.mode)}{rank}, sorted by {order}"
     steps = f"steps {table.steps[0]}-{table.steps[1]}" if table.steps else ""
     figures = "".join(figure.upper().rjust(_FIGURE_WIDTH) for figure in _FIGURES)
@@ -119,11 +133,15 @@ def _sparkline(line: Line, bars: str, width: int) -> Row:
     return [row[column * len(row) // width] for column in range(width)] if row else []
 
 
+def _figure(value: float) -> str:
+    return f"{value:.4g}" if 0.01 <= abs(value) < 9999 else f"{value:.3g}"
+
+
 def line_row(line: Line, alerted: bool, bars: str, width: int) -> Row:
     name_width, spark_width = column_widths(width)
     style = "bad" if line.marks.any() else "warning" if alerted else "plain"
     change = "" if math.isnan(line.change) else f"{line.change:.3g}x"
-    figures = f"{line.latest:.3g}", f"{line.peak:.3g}", change
+    figures = _figure(line.latest), _figure(line.peak), change
     return [
         (
             _fitted(line.name, name_width),

@@ -109,14 +109,15 @@ class _Screen:
         height, width = self._window.getmaxyx()
         label, table = self._reader.path.name, self._table
         rows = layout.status_rows(label, self._status, self._rate(), table.faults)
-        rows += layout.alert_rows(self._alerts) + layout.heading_rows(table, self._choices, width)
+        rows += layout.alert_rows(self._alerts, width)
+        rows += layout.heading_rows(table, self._choices, width)
         self._page = max(height - len(rows) - 1, 1)
         self._scrolled = max(min(self._scrolled, len(table.lines) - self._page), 0)
         alerted = {alert.name for alert in self._alerts}
         for line in in_order(table.lines, self._choices)[self._scrolled :][: self._page]:
             rows.append(layout.line_row(line, line.name in alerted, self._bars, width))
         if not table.lines:
-            rows.append([("No statistics or logged numbers match.", "faint")])
+            rows.append(layout.why_no_rows(self._status, self._choices))
 
         self._window.erase()
         for place, row in enumerate(rows[: height - 1]):

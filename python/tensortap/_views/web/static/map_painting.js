@@ -69,6 +69,8 @@ function paintNames(context, { overview, geometry, chosen }) {
   }
   if (!geometry.hasRow(chosenRow)) return;
   write(chosenRow, "accent");
+  context.fillRect(left - 6, Math.floor(geometry.y(chosenRow + 0.5)), 6, 1);
+  if (rowHeight < 2) return; // a frame would hide its neighbours
   context.strokeStyle = "#fffb";
   context.strokeRect(left - 0.5, Math.floor(geometry.y(chosenRow)) - 0.5, geometry.width, Math.ceil(rowHeight) + 1);
 }
