@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "norm_attributes.h"
 #include "tensortap/detail/bin_counts.h"
 #include "tensortap/detail/stat_field.h"
 
@@ -169,6 +170,7 @@ Outcome Emitter::send_reduction(const Reduction& reduction) {
                                    std::as_bytes(std::span(&*reduction.stats, 1))));
     } else if (output.type == ListenerType::norm && reduction.stats) {
       const double norm = norm_of(*reduction.stats);
+      label_norm(sender_.journal(), site, *output.target, output.total);
       outcome = join(outcome, send_number(*output.target, norm, moment, reduction.take));
       if (output.total != nullptr) {
         norm_totals_.add(*output.total, moment.mode, moment.step, site, norm,

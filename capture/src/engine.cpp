@@ -30,7 +30,7 @@ std::shared_ptr<Engine> Engine::open(const fs::path& path, const Listeners& list
     delete engine;
   };
   std::shared_ptr<Engine> engine(new Engine(path, listeners, config, host), destroy);
-  add_open_engine(*engine);
+  if (engine->is_open()) add_open_engine(*engine);
   return engine;
 }
 
@@ -74,6 +74,12 @@ Engine::Engine(const fs::path& path, const Listeners& listeners, const Config& c
       survey_(names_file(session_), warnings_),
       steering_(wire::mailbox_of(session_.memory().regions()), planner_, steps_, sender_),
       budget_(planner_, sites_, steps_, sender_) {
+  if (!session_.records()) {
+    life_ = Life::left_out;
+    steps_.go_quiet();
+    session_.memory().detach();
+    return;
+  }
   for (const auto& [listener] : listeners) {
     const ListenerSpec& spec = listener->spec_;
     if (spec.type != ListenerType::custom) continue;

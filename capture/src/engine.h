@@ -82,7 +82,7 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   void close(std::string_view crash_cause) noexcept override;
 
  private:
-  enum class Life : std::uint8_t { open, closed, forked };
+  enum class Life : std::uint8_t { open, closed, forked, left_out };
   using Actions = std::vector<std::function<void()>>;
 
   Engine(const std::filesystem::path& path, const Listeners& listeners, const Config& config,
@@ -92,7 +92,7 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
 
   [[nodiscard]] bool is_open() const noexcept { return life_ == Life::open; }
   [[nodiscard]] Outcome outcome_when_not_open() const noexcept {
-    return life_ == Life::forked ? Outcome::skipped : Outcome::closed;
+    return life_ == Life::closed ? Outcome::closed : Outcome::skipped;
   }
   /// How long `flush` and `close` wait without progress.
   [[nodiscard]] std::chrono::nanoseconds patience() const noexcept;

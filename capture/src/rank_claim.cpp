@@ -9,6 +9,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <iostream>
+#include <sstream>
 
 #include "run_eraser.h"
 #include "tensortap/detail/attempt_files.h"
@@ -62,23 +63,58 @@ bool user_agrees_to_overwrite(const fs::path& run, const Host& host) {
   }
 }
 
-Fd lock_rank(const fs::path& run, int rank) {
-  const fs::path path = rank_folder(run, rank) / "lock";
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  Fd lock = lock_file(path, 0);
-  if (!lock) {
-    const std::string owner = read_file(path).value_or("");
-    throw Error(fmt::format(
-        "rank {} of {} is being recorded by {}. Close that Recorder, or give another path.", rank,
-        run.string(), owner.empty() ? "another process" : owner.substr(0, owner.find('\n'))));
+/// What a launcher keeps the same when it restarts a job, or empty text.
+std::string job_id() {
+  std::string id;
+  for (const char* variable : {"SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"}) {
+    const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): at set-up only
+    if (value != nullptr) id += fmt::format("{}={:.100} ", variable, printable(value));
   }
-  const AttemptInfo self = describe_this_process();
-  std::string owner = fmt::format("process {} on {}\n", self.trainer_pid, self.host);
-  owner.resize(128, '\n');  // covers a longer owner before it
-  overwrite_file(path, owner);
-  return lock;
+  return id;
 }
+
+bool is_restart() {
+  return count_from_environment("TORCHELASTIC_RESTART_COUNT") > 0 ||
+         count_from_environment("SLURM_RESTART_COUNT") > 0;
+}
+
+/// A rank's lock file has a line for its owner, and one for the last job that was let in.
+class RankLock {
+ public:
+  RankLock(const fs::path& run, int rank) : path_(rank_folder(run, rank) / "lock") {
+    std::error_code error;
+    fs::create_directories(path_.parent_path(), error);
+    lock_ = lock_file(path_, 0);
+    std::istringstream lines(read_file(path_).value_or(""));
+    std::string owner;
+    std::getline(std::getline(lines, owner), last_job_);
+    if (!lock_) {
+      throw Error(fmt::format(
+          "rank {} of {} is being recorded by {}. Close that Recorder, or give another path.", rank,
+          run.string(), owner.empty() ? "another process" : owner));
+    }
+    sign(last_job_);
+  }
+
+  [[nodiscard]] bool was_this_job() const { return !last_job_.empty() && last_job_ == job_id(); }
+
+  Fd let_in() {
+    sign(job_id());
+    return std::move(lock_);
+  }
+
+ private:
+  void sign(std::string_view job) const {
+    const AttemptInfo self = describe_this_process();
+    std::string text = fmt::format("process {} on {}\n{}\n", self.trainer_pid, self.host, job);
+    text.resize(512, '\n');  // covers a longer one before it
+    overwrite_file(path_, text);
+  }
+
+  fs::path path_;
+  Fd lock_;
+  std::string last_job_;
+};
 
 }  // namespace
 
@@ -99,17 +135,24 @@ Rank find_rank(const Host& host) {
           .world_size = std::max(world_size.value_or(1), std::min(rank.value_or(0), 1 << 30) + 1)};
 }
 
-Fd claim_rank(const fs::path& run, Rank rank, IfExists if_exists, const Host& host) {
-  create_run(run);
-  Fd lock = lock_rank(run, rank.rank);
-  if (if_exists == IfExists::resume) return lock;
+bool records(const Settings& settings, int rank) {
+  return !settings.capture_ranks || std::ranges::binary_search(*settings.capture_ranks, rank);
+}
 
-  // Rank 0 also answers for the ranks that this job does not have.
+Fd claim_rank(const fs::path& run, Rank rank, const Settings& settings, const Host& host) {
+  create_run(run);
+  RankLock lock(run, rank.rank);
+  const IfExists if_exists = settings.run_if_exists;
+  if (if_exists == IfExists::resume || (lock.was_this_job() && is_restart())) return lock.let_in();
+
+  // The lowest rank that records also answers for those that do not, or that this job lacks.
+  const bool lowest = rank.rank == (settings.capture_ranks ? settings.capture_ranks->front() : 0);
   std::vector<AttemptId> earlier = list_attempts(run);
   std::erase_if(earlier, [&](AttemptId id) {
-    return id.rank != rank.rank && (rank.rank != 0 || id.rank < rank.world_size);
+    const bool has_a_recorder = id.rank < rank.world_size && records(settings, id.rank);
+    return id.rank != rank.rank && (!lowest || has_a_recorder);
   });
-  if (earlier.empty()) return lock;
+  if (earlier.empty()) return lock.let_in();
   if (if_exists == IfExists::error) {
     throw Error(fmt::format(
         "{} already holds a run and run.if_exists is error. Set it to resume or overwrite, or give "
@@ -123,7 +166,7 @@ Fd claim_rank(const fs::path& run, Rank rank, IfExists if_exists, const Host& ho
         run.string()));
   }
   erase_attempts(run, earlier, rank.rank);
-  return lock;
+  return lock.let_in();
 }
 
 }  // namespace tensortap::detail

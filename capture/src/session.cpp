@@ -47,10 +47,14 @@ Session::Session(const fs::path& run, Rank rank, const SettingsStack& settings, 
                  Warnings& warnings)
     : run_(run.empty() ? run : fs::absolute(run)) {
   const Settings values = settings.resolve("");
+  if (!detail::records(values, rank.rank)) {
+    stand_aside(rank, values, warnings);
+    return;
+  }
   const fs::path program = find_writer(host.writer);
   // Before anything is made or overwritten, unless recovery may yet make room.
   if (!holds_run(run_) || values.run_if_exists != IfExists::resume) choose_ring_size(values);
-  rank_lock_ = claim_rank(run_, rank, values.run_if_exists, host);
+  rank_lock_ = claim_rank(run_, rank, values, host);
   attempt_.id.rank = rank.rank;
   recover_earlier_attempts(program,
                            std::max<std::chrono::nanoseconds>(values.ring_block_timeout, 10s));
@@ -70,6 +74,28 @@ Session::Session(const fs::path& run, Rank rank, const SettingsStack& settings, 
     std::error_code ignored;
     fs::remove_all(attempt_.folder, ignored);
     throw;
+  }
+}
+
+void Session::stand_aside(Rank rank, const Settings& settings, Warnings& warnings) {
+  attempt_.id.rank = rank.rank;
+  const std::vector<int> chosen = settings.capture_ranks.value_or(std::vector<int>());
+  if (rank.rank == 0 && !chosen.empty() && chosen.front() >= rank.world_size) {
+    warnings.once("capture.ranks", [&] {
+      return fmt::format(
+          "capture.ranks starts at {}, but this job's last rank is {}, so nothing is recorded.",
+          chosen.front(), rank.world_size - 1);
+    });
+  }
+  // The Recorder's parts are built on a ring, so they get the smallest, which has no name.
+  const std::string name =
+      fmt::format("{}{}-{}", wire::ring_name_prefix, ::getpid(), random_token());
+  try {
+    memory_.emplace(ring::Memory::create(name));
+    ring::Memory::remove(name);
+    memory().initialise(min_ring_size);
+  } catch (const std::system_error& error) {
+    throw Error(fmt::format("{}. Check that /dev/shm is writable.", error.what()));
   }
 }
 

@@ -25,6 +25,8 @@ class Session {
   [[nodiscard]] const std::filesystem::path& run() const noexcept { return run_; }
   [[nodiscard]] const std::filesystem::path& folder() const noexcept { return attempt_.folder; }
   [[nodiscard]] int rank() const noexcept { return attempt_.id.rank; }
+  /// False if `capture.ranks` leaves this rank out. It then has no folder and no writer.
+  [[nodiscard]] bool records() const noexcept { return writer_.has_value(); }
   // NOLINTBEGIN(bugprone-unchecked-optional-access): the constructor sets both or throws
   [[nodiscard]] ring::Memory& memory() noexcept { return *memory_; }
   [[nodiscard]] WriterProcess& writer() noexcept { return *writer_; }
@@ -37,6 +39,7 @@ class Session {
   void close_after_fork() noexcept;
 
  private:
+  void stand_aside(Rank rank, const Settings& settings, Warnings& warnings);
   void recover_earlier_attempts(const std::filesystem::path& program,
                                 std::chrono::nanoseconds patience);
   void start(const std::filesystem::path& program, const std::string& ring_name,

@@ -29,6 +29,8 @@ class Site {
   // The Journal's.
   std::atomic<std::uint32_t> name_id = 0;
   std::atomic<std::uint32_t> attributes_id = 0;
+  /// For a norm: the `attributes_id` of its tensor from which its own was made.
+  std::atomic<std::uint32_t> norm_labelled_from = ~std::uint32_t{0};
   /// By kind: the gap that the latest record joined, or null if that record was not dropped.
   std::array<std::atomic<wire::GapEntry*>, 3> open_gap{};
   std::vector<wire::GapEntry*> latest_gaps;  ///< one for each kind, mode and reason

@@ -54,6 +54,9 @@ class AttemptView {
     std::optional<Fault> fault;
   };
   Opened open(const LedgerEntry& entry);
+  /// For a query that keeps the views of many ranks. An open segment may have grown by the next
+  /// use.
+  void close_files() noexcept { latest_ = {}; }
 
   /// Whether the row belongs to a record whose start has expired.
   [[nodiscard]] bool is_cut(Series series, const Row& row) const;

@@ -2,6 +2,7 @@
 
 #include "findings.h"
 #include "name_tally.h"
+#include "ranks/whole_curve.h"
 #include "step_lookup.h"
 #include "step_values.h"
 #include "tensortap/detail/stat_field.h"
@@ -178,6 +179,12 @@ StepValues<Value> history(const RunView& run, std::span<const AttemptId> latest_
   return result;
 }
 
+std::vector<Stint> stints_of(const RunView& run, RunView::Ranks ranks, const Selection& selection,
+                             bool of_stats) {
+  return find_stints(run, ranks, selection.steps,
+                     [&](AttemptView& view) { return first_step(view, selection, of_stats); });
+}
+
 Curve as_curve(StepValues<double> values) {
   return {std::move(values.steps), std::move(values.values)};
 }
@@ -185,37 +192,37 @@ Curve as_curve(StepValues<double> values) {
 }  // namespace
 
 StepValues<Stats> read_stats_curve(const RunView& run, RunView::Ranks ranks,
-                                   const Selection& selection, unsigned words) {
-  const auto read = [&](AttemptView& view, const Selection& wanted) {
-    return stats_in<Stats>(view, wanted, words, [](const Stats& stats) { return stats; });
-  };
-  const auto merge = [](Stats total, const Stats& part) {
-    total.merge(part);
-    return total;
-  };
-  StepValues<Stats> merged;
-  for (const auto& attempts : ranks) {
-    merged = unite(std::move(merged), history<Stats>(run, attempts, selection, true, read), merge);
+                                   const Selection& selection, bool whole) {
+  if (ranks.empty()) return {};
+  if (whole) {
+    return whole_stats(run, stints_of(run, ranks, selection, true), selection,
+                       Incomplete::is_left_out);
   }
-  return merged;
+  const auto read = [&](AttemptView& view, const Selection& wanted) {
+    return stats_in<Stats>(view, wanted, ~0U, [](const Stats& stats) { return stats; });
+  };
+  return history<Stats>(run, ranks[0], selection, true, read);
 }
 
 Curve read_curve(const RunView& run, RunView::Ranks ranks, const Selection& selection,
                  std::string_view stat) {
   if (ranks.empty()) return {};
   if (stat.empty()) return as_curve(history<double>(run, ranks[0], selection, false, numbers_in));
+  const auto read = [&](AttemptView& view, const Selection& wanted) {
+    return stats_in<double>(view, wanted, words_for(stat), stat_field(stat).read);
+  };
+  return as_curve(history<double>(run, ranks[0], selection, true, read));
+}
 
-  const auto read_field = stat_field(stat).read;
-  const unsigned words = words_for(stat);
-  if (ranks.size() == 1) {
-    const auto read = [&](AttemptView& view, const Selection& wanted) {
-      return stats_in<double>(view, wanted, words, read_field);
-    };
-    return as_curve(history<double>(run, ranks[0], selection, true, read));
+Curve read_whole_curve(const RunView& run, RunView::Ranks ranks, const Selection& selection,
+                       std::string_view stat) {
+  const std::vector<Stint> stints = stints_of(run, ranks, selection, !stat.empty());
+  if (stat.empty()) {
+    return as_curve(whole_numbers(run, stints, selection, Incomplete::fails_if_lost));
   }
-  StepValues<Stats> merged = read_stats_curve(run, ranks, selection, words);
+  StepValues<Stats> merged = whole_stats(run, stints, selection, Incomplete::fails_if_lost);
   Curve curve{std::move(merged.steps), {}};
-  std::ranges::transform(merged.values, std::back_inserter(curve.values), read_field);
+  std::ranges::transform(merged.values, std::back_inserter(curve.values), stat_field(stat).read);
   return curve;
 }
 

@@ -11,13 +11,15 @@
 // Questions about one name and mode over many steps.
 namespace tensortap::detail {
 
-/// As Reader::series. More than one rank needs a `stat`.
+/// As Reader::series, for the first of `ranks` and for all of them.
 Curve read_curve(const RunView& run, RunView::Ranks ranks, const Selection& selection,
                  std::string_view stat);
+Curve read_whole_curve(const RunView& run, RunView::Ranks ranks, const Selection& selection,
+                       std::string_view stat);
 
-/// What Reader::stats gives along that curve. Only the `words` of Stats that have a bit are right.
+/// What Reader::stats gives along either curve, without the steps that lack a shard.
 StepValues<Stats> read_stats_curve(const RunView& run, RunView::Ranks ranks,
-                                   const Selection& selection, unsigned words = ~0U);
+                                   const Selection& selection, bool whole);
 
 /// Sorted. A damaged record counts if it still tells its name and step.
 std::vector<std::int64_t> read_steps(const RunView& run, RunView::Ranks ranks,

@@ -16,7 +16,7 @@ std::optional<std::vector<NameCatalog::Part>> NameCatalog::update(AttemptView& v
   std::size_t still_there = 0;
   for (const LedgerEntry& entry : ledger->of(series)) {
     if (entry.state == SegmentState::expired) continue;
-    parts.push_back({entry, nullptr, std::nullopt});
+    parts.push_back({entry, false, std::nullopt});
     still_there += progress_.count(entry.locator.number);
   }
   if (still_there < progress_.size()) *this = {};
@@ -40,7 +40,7 @@ std::optional<std::vector<NameCatalog::Part>> NameCatalog::update(AttemptView& v
     progress.sealed = sealed;
     if (sealed) continue;
     part.entry.commit = segment->commit();
-    part.open = segment;
+    part.open = true;
   }
   return parts;
 }

@@ -24,8 +24,8 @@ class NameCatalog {
   };
   /// A segment as `update` found it.
   struct Part {
-    LedgerEntry entry;              ///< with its latest commit
-    SegmentPtr open;                ///< keeps an open segment at that commit
+    LedgerEntry entry;  ///< with its latest commit
+    bool open = false;
     std::optional<unsigned> shift;  ///< of its summary, if it should have one
   };
 

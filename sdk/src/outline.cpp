@@ -79,7 +79,8 @@ Outline outline(const Reader& reader, std::string_view name, std::span<const std
   StepValues<Stats> all;
   run.resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
     all = read_stats_curve(
-        run, ranks, {.name = name, .mode = mode, .call = query.call, .steps = steps_of(query)});
+        run, ranks, {.name = name, .mode = mode, .call = query.call, .steps = steps_of(query)},
+        query.rank == all_ranks);
     return !all.steps.empty();
   });
   Outline result = with_marks(all.steps, all.values, buckets);

@@ -98,6 +98,7 @@ struct Overviewer::State {
       NameCatalog& catalog = attempt.catalogs.at(slot_of(series));
       auto parts = catalog.update(source.view, series);
       while (!parts) parts = catalog.update(source.view, series);
+      source.view.close_files();
       source.parts = std::move(*parts);
       source.catalog = &catalog;
     }

@@ -52,6 +52,7 @@ std::optional<Overview> OverviewGrid::update(std::vector<GridSource>& sources) {
     std::uint64_t none = 0;
     std::uint64_t& done = task.passing ? none : kept_rows_[task.identity];
     const auto rows = add(task, done, task.passing ? passing : kept_);
+    task.view.close_files();
     if (!rows) return std::nullopt;
     done = *rows;
   }
@@ -168,8 +169,7 @@ bool OverviewGrid::add_summary(const Task& task, Cells& cells) const {
 std::optional<std::uint64_t> OverviewGrid::add_rows(const Task& task, StepRange steps,
                                                     std::uint64_t from_row, Cells& cells) {
   const LedgerEntry& entry = task.part.entry;
-  const auto [segment, missing] =
-      task.part.open ? AttemptView::Opened{task.part.open, std::nullopt} : task.view.open(entry);
+  const auto [segment, missing] = task.view.open(entry);
   if (missing) {
     ++unreadable_;
     return from_row;
@@ -203,7 +203,7 @@ std::optional<std::uint64_t> OverviewGrid::add_rows(const Task& task, StepRange 
     early = early || task.view.is_early(fault);
     ++faults;
   };
-  segment->scan(selection, include, count, from_row);
+  segment->scan(selection, include, count, from_row, entry.commit.used.rows);
   if (early) return from_row;  // its bytes are still on their way, so they are read again
   cells.faults += faults;
   return entry.commit.used.rows;

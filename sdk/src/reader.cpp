@@ -6,6 +6,7 @@
 
 #include "curves.h"
 #include "name_tally.h"
+#include "ranks/whole_step.h"
 #include "record_loading.h"
 #include "run_view.h"
 #include "step_lookup.h"
@@ -43,10 +44,31 @@ fs::path find_run(const fs::path& path) {
   return run;
 }
 
-void refuse_all_ranks(const Query& query, std::string_view what) {
-  if (query.rank != all_ranks) return;
-  throw BadValueError(fmt::format(
-      "{} cannot be merged over all ranks. Name one rank, or ask for a statistic.", what));
+/// Returns `ask(the step as all ranks hold it)`, which is empty if there is nothing.
+template <typename Ask>
+auto ask_all_ranks(const RunView& run, std::string_view name, std::int64_t step, const Query& query,
+                   Kinds kinds, const Ask& ask) {
+  std::invoke_result_t<Ask, const detail::WholeStep&> answer;
+  run.resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
+    const Selection selection{
+        .name = name, .mode = mode, .call = query.call, .steps = {step, step}};
+    answer = std::invoke(ask, detail::WholeStep(run, ranks, selection, kinds));
+    return answer.has_value();
+  });
+  return answer;
+}
+
+std::optional<Record> load_highest_call(const detail::WholeStep& whole) {
+  const std::vector<std::uint32_t> calls = whole.calls();
+  return calls.empty() ? std::nullopt : whole.load(calls.back());
+}
+
+std::optional<std::vector<Record>> load_each_call(const detail::WholeStep& whole) {
+  std::vector<Record> records;
+  for (const std::uint32_t call : whole.calls()) {
+    if (auto record = whole.load(call)) records.push_back(std::move(*record));
+  }
+  return records.empty() ? std::nullopt : std::optional(std::move(records));
 }
 
 enum class Attempts : std::uint8_t { latest, all };
@@ -118,7 +140,9 @@ std::vector<std::int64_t> Reader::steps(std::string_view name, const Query& quer
 
 std::optional<Record> Reader::load(std::string_view name, std::int64_t step,
                                    const Query& query) const {
-  refuse_all_ranks(query, "tensors");
+  if (query.rank == all_ranks) {
+    return ask_all_ranks(*run_, name, step, query, tensor_kinds, &load_highest_call);
+  }
   std::optional<Record> record;
   ask_at_step(*run_, name, step, query, tensor_kinds, Attempts::latest,
               [&](AttemptView& view, const Selection& selection) {
@@ -131,9 +155,16 @@ std::optional<Record> Reader::load(std::string_view name, std::int64_t step,
 
 std::vector<Record> Reader::load_all(std::string_view name, std::int64_t step,
                                      const Query& query) const {
-  refuse_all_ranks(query, "tensors");
   std::vector<Record> records;
   const std::optional<Kind> kind = query.kind.value_or(Kind::tensor);
+  if (query.rank == all_ranks) {
+    if (kind != Kind::tensor) {
+      throw BadValueError(
+          fmt::format("{0} records are not listed over all ranks. Name one rank, or call `{0}`.",
+                      to_string(*kind)));
+    }
+    return ask_all_ranks(*run_, name, step, query, tensor_kinds, &load_each_call).value_or(records);
+  }
   ask_at_step(*run_, name, step, query, {&kind, 1}, Attempts::all,
               [&](AttemptView& view, const Selection& selection) {
                 const auto rows = detail::find_records(view, *kind, selection);
@@ -149,41 +180,41 @@ std::vector<Record> Reader::load_all(std::string_view name, std::int64_t step,
 
 std::optional<Stats> Reader::stats(std::string_view name, std::int64_t step,
                                    const Query& query) const {
+  if (query.rank == all_ranks) {
+    return ask_all_ranks(*run_, name, step, query, stats_kinds, &detail::WholeStep::stats);
+  }
   std::optional<Stats> total;
   ask_at_step(*run_, name, step, query, stats_kinds, Attempts::latest,
               [&](AttemptView& view, const Selection& selection) {
-                const auto stats = detail::find_stats(view, selection);
-                if (stats) detail::merge_into(total, *stats);
-                return stats.has_value();
+                total = detail::find_stats(view, selection);
+                return total.has_value();
               });
   return total;
 }
 
 std::optional<Histogram> Reader::histogram(std::string_view name, std::int64_t step,
                                            const Query& query) const {
+  if (query.rank == all_ranks) {
+    return ask_all_ranks(*run_, name, step, query, histogram_kinds, &detail::WholeStep::histogram);
+  }
   detail::BinCounts bins;
   bool found = false;
   ask_at_step(*run_, name, step, query, histogram_kinds, Attempts::latest,
               [&](AttemptView& view, const Selection& selection) {
-                const bool added = detail::add_histogram(view, selection, bins);
-                found = found || added;
-                return added;
+                return found = detail::add_histogram(view, selection, bins);
               });
   return found ? std::optional(bins.histogram()) : std::nullopt;
 }
 
 Curve Reader::series(std::string_view name, std::string_view stat, const Query& query) const {
-  if (stat.empty()) {
-    refuse_all_ranks(query, "numbers");
-  } else {
-    detail::stat_field(stat);  // An unknown statistic is an error for an unknown name too.
-  }
+  if (!stat.empty()) detail::stat_field(stat);  // which fails for an unknown name too
+  const auto read = query.rank == all_ranks ? detail::read_whole_curve : detail::read_curve;
   Curve curve;
   const Kinds kinds = stat.empty() ? Kinds(tensor_kinds) : Kinds(stats_kinds);
   run_->resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
     const Selection selection{
         .name = name, .mode = mode, .call = query.call, .steps = detail::steps_of(query)};
-    curve = detail::read_curve(*run_, ranks, selection, stat);
+    curve = read(*run_, ranks, selection, stat);
     return !curve.steps.empty();
   });
   return curve;

@@ -60,6 +60,33 @@ std::vector<Gap> removed_records(const fs::path& run, AttemptId id) {
   }
 }
 
+/// Without those that a restart with fewer ranks has left behind.
+std::vector<const RankStatus*> present_ranks(const fs::path& run,
+                                             const std::vector<RankStatus>& ranks) {
+  std::vector<const RankStatus*> present;
+  std::optional<detail::AttemptInfo> restart;
+  if (ranks.size() > 1 && ranks.front().attempt > 0) {
+    restart = detail::read_attempt_info(
+        detail::attempt_folder(run, {ranks.front().rank, ranks.front().attempt}));
+  }
+  for (const RankStatus& rank : ranks) {
+    const bool left_behind = restart && rank.rank >= restart->world_size &&
+                             rank.state != RunState::running &&
+                             rank.heartbeat_ns < restart->started_ns;
+    if (!left_behind) present.push_back(&rank);
+  }
+  return present;
+}
+
+/// A killed rank's writer may notice later than its peers do, so those that blame a peer go last.
+std::pair<bool, std::int64_t> crash_order(const RankStatus& rank) {
+  static constexpr std::array signs{"by peer",          "gloo",          "NCCL", "DistNetworkError",
+                                    "DistBackendError", "DistStoreError"};
+  const bool blames_peer = std::ranges::any_of(
+      signs, [&](const char* sign) { return rank.cause.find(sign) != std::string::npos; });
+  return {blames_peer, rank.heartbeat_ns};
+}
+
 }  // namespace
 
 Status Reader::status() const {
@@ -75,12 +102,16 @@ Status Reader::status() const {
     }
     status.ranks.push_back(std::move(rank));
   }
-  const auto any = [&](RunState state) {
-    return std::ranges::find(status.ranks, state, &RankStatus::state) != status.ranks.end();
-  };
-  if (!status.ranks.empty() && !any(RunState::running)) {
-    status.state = any(RunState::crashed) ? RunState::crashed : RunState::finished;
+  const std::vector<const RankStatus*> present = present_ranks(path(), status.ranks);
+  const RankStatus* first = nullptr;
+  bool running = present.empty();
+  for (const RankStatus* rank : present) {
+    running = running || rank->state == RunState::running;
+    if (rank->state != RunState::crashed) continue;
+    if (first == nullptr || crash_order(*rank) < crash_order(*first)) first = rank;
   }
+  if (first != nullptr) status.first_crashed = first->rank;
+  if (!running) status.state = first != nullptr ? RunState::crashed : RunState::finished;
   return status;
 }
 

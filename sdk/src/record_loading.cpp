@@ -10,14 +10,6 @@
 namespace tensortap::detail {
 namespace {
 
-Payload allocate(std::size_t size) {
-  const std::align_val_t alignment{size >= 2 * huge_page_size ? huge_page_size : 64};
-  std::shared_ptr<void> owner(::operator new(size, alignment),
-                              [alignment](void* bytes) { ::operator delete(bytes, alignment); });
-  prefer_huge_pages(owner.get(), size);
-  return {{static_cast<std::byte*>(owner.get()), size}, std::move(owner)};
-}
-
 /// `unit` times every extent, or nothing if that overflows.
 std::optional<std::uint64_t> product(std::uint64_t unit, std::span<const std::int64_t> extents) {
   if (std::ranges::find(extents, 0) != extents.end()) return 0;
@@ -83,7 +75,7 @@ bool unpack_masked(std::optional<Record> mask, Record& record) {
   const auto chosen =
       std::ranges::count_if(mask->bytes, [](std::byte bit) { return bit != std::byte{}; });
   if (static_cast<std::size_t>(chosen) * size != record.bytes.size()) return false;
-  Payload dense = allocate(mask->bytes.size() * size);
+  Payload dense = allocate_payload(mask->bytes.size() * size);
   std::ranges::fill(dense.bytes, std::byte{});
   const std::byte* next = record.bytes.data();
   for (std::size_t index = 0; index < mask->bytes.size(); ++index) {
@@ -161,6 +153,14 @@ std::uint64_t implied_zeros(const Record& tensor, std::int64_t stored) {
 
 }  // namespace
 
+Payload allocate_payload(std::size_t size) {
+  const std::align_val_t alignment{size >= 2 * huge_page_size ? huge_page_size : 64};
+  std::shared_ptr<void> owner(::operator new(size, alignment),
+                              [alignment](void* bytes) { ::operator delete(bytes, alignment); });
+  prefer_huge_pages(owner.get(), size);
+  return {{static_cast<std::byte*>(owner.get()), size}, std::move(owner)};
+}
+
 std::optional<Payload> load_payload(AttemptView& view, const FoundRow& found) {
   const std::vector<FoundRow> parts = find_parts(view, found);
   const auto fail = [&](const FoundRow& part, const char* what) {
@@ -177,7 +177,7 @@ std::optional<Payload> load_payload(AttemptView& view, const FoundRow& found) {
     if (!part.segment->holds_slice(part.row)) return fail(part, "its bytes are cut off");
     size += part.row.slice().length;
   }
-  Payload payload = allocate(size);
+  Payload payload = allocate_payload(size);
   for (const FoundRow& part : parts) {
     const Slice slice = part.row.slice();
     if (!part.segment->read_slice(part.row, payload.bytes.subspan(slice.start, slice.length))) {

@@ -18,6 +18,9 @@ struct Payload {
   bool lossy = false;
 };
 
+/// Its bytes are not set.
+Payload allocate_payload(std::size_t size);
+
 // Each takes a record's last row. They give nothing if part of the record has just expired or has
 // not yet reached this machine, and throw DamageError if it is damaged.
 std::optional<Payload> load_payload(AttemptView& view, const FoundRow& found);

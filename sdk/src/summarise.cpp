@@ -15,21 +15,32 @@ struct Summary {
 };
 using Summaries = std::map<std::pair<std::string, Kind>, Summary>;
 
+/// From the tally's last row or, if that is damaged, from an earlier one of its name.
 void describe_latest(AttemptView& view, Series series, const NameTally& tally, Summary& summary) {
+  bool readable = false;
+  const auto describe = [&](const Segment& segment, const Row& row) {
+    readable = true;
+    if (row.ns_since_epoch < summary.latest_ns) return;
+    summary.latest_ns = row.ns_since_epoch;
+    summary.totals.dtype = row.dtype;
+    summary.totals.shape = *segment.texts().shape(row.shape);
+    summary.totals.described = true;
+  };
   const auto ledger = view.ledger();
   const auto& entries = ledger->of(series);
   const auto entry = std::find_if(entries.rbegin(), entries.rend(), [&](const LedgerEntry& e) {
     return e.locator.number == tally.last_segment && e.state != SegmentState::expired;
   });
-  const SegmentPtr segment = entry == entries.rend() ? nullptr : view.open(*entry).segment;
-  if (!segment) return;
-  const auto describe = [&](const Row& row, std::uint64_t) {
-    if (row.ns_since_epoch < summary.latest_ns) return;
-    summary.latest_ns = row.ns_since_epoch;
-    summary.totals.dtype = row.dtype;
-    summary.totals.shape = *segment->texts().shape(row.shape);
-  };
-  segment->scan({}, describe, [](const Fault&) {}, tally.last_row, tally.last_row + 1);
+  if (const SegmentPtr segment = entry == entries.rend() ? nullptr : view.open(*entry).segment) {
+    segment->scan(
+        {}, [&](const Row& row, std::uint64_t) { describe(*segment, row); }, [](const Fault&) {},
+        tally.last_row, tally.last_row + 1);
+  }
+  if (readable) return;
+  view.scan(series, {.name = tally.name, .mode = tally.mode},
+            {.row = [&](const SegmentPtr& segment, const Row& row,
+                        std::uint64_t) { describe(*segment, row); },
+             .skip = [&](const Commit&) { return readable; }});
 }
 
 void discount_hidden(AttemptView& view, Series series, const Selection& selection,

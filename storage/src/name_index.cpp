@@ -151,7 +151,9 @@ void append_summary(const Segment& segment, std::span<const GroupBuilder> builde
 }  // namespace
 
 Point Point::of(const Row& row, Series series) noexcept {
-  Point point{.step = row.step, .tag = std::uint64_t{row.call} << 32U | row.flags};
+  const std::uint32_t attributes = std::min(row.attributes, 0xFFFFFFU);
+  Point point{.step = row.step,
+              .tag = std::uint64_t{row.call} << 32U | attributes << 8U | row.flags};
   if (series == Series::stats) {
     point.body = row.body;
   } else {

@@ -108,7 +108,6 @@ TEST_F(ReaderTest, TheDefaultRankIsTheLowestThatHasTheName) {
   EXPECT_FALSE(reader.stats("x", 1));
   EXPECT_EQ(reader.stats("x", 0, {.rank = all_ranks}).value().mean, 3);
   EXPECT_EQ(reader.series("x", "mean", {.rank = all_ranks}).values, (Values{3, 5}));
-  EXPECT_THROW((void)reader.load("x", 0, {.rank = all_ranks}), BadValueError);
   EXPECT_THROW((void)reader.load("x", 0, {.rank = -2}), BadValueError);
 }
 

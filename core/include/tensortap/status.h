@@ -36,7 +36,7 @@ struct RankStatus : Counts {
   std::string problem;  ///< why nothing can be stored at present, such as a full disk
   std::string host;
   std::optional<int> trainer_pid;
-  std::optional<int> writer_pid;  ///< of the latest writer, once one has started
+  std::optional<int> writer_pid;     ///< of the latest writer, once one has started
   std::optional<std::int64_t> step;  ///< of the latest record
   double ring_fill = 0;              ///< from 0 to 1
   std::int64_t heartbeat_ns = 0;     ///< since the epoch, by the writer's clock
@@ -46,6 +46,7 @@ struct RankStatus : Counts {
 struct Status : Counts {
   RunState state = RunState::running;
   std::vector<RankStatus> ranks;
+  std::optional<int> first_crashed;  ///< the rank whose crash most likely brought down the others
 };
 
 /// Records of one name that are missing.

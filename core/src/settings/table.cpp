@@ -1,6 +1,8 @@
 #include "settings/table.h"
 
 #include <array>
+#include <climits>
+#include <set>
 
 #include "settings/quantity.h"
 #include "settings/read_value.h"
@@ -95,6 +97,24 @@ struct Patterns {
   static Value show(const std::vector<std::string>& patterns) { return patterns; }
 };
 
+/// One rank or a list of them, and unset by default, which "all" also stands for.
+struct RankList {
+  static Value read(const Value& value, const Place& place, std::optional<std::vector<int>>& out) {
+    if (value.is_string() && plain_word(value.get_ref<const std::string&>()) == "all")
+      return nullptr;
+    std::set<int> ranks;
+    for (const Value& item : value.is_array() ? value : Value::array({value})) {
+      const std::int64_t rank = read_integer(item, place);
+      if (rank < 0 || rank > INT_MAX) place.reject(item, "ranks, which count from 0, or all");
+      ranks.insert(static_cast<int>(rank));
+    }
+    return out.emplace(ranks.begin(), ranks.end());
+  }
+  static Value show(const std::optional<std::vector<int>>& ranks) {
+    return ranks ? Value(*ranks) : Value();
+  }
+};
+
 /// An enumeration, whose values `Words` names in order.
 template <const auto& Words>
 struct Choice {
@@ -135,6 +155,7 @@ using enum Changes;
 // A new setting is a member of Settings, a row here and a row in docs/settings.md.
 constexpr std::array table = {
     row<&Settings::capture_enabled, Flag>("capture.enabled", any_time),
+    row<&Settings::capture_ranks, RankList>("capture.ranks", never),
     row<&Settings::capture_max_overhead, Share>("capture.max_overhead", any_time),
     row<&Settings::ring_size, Unset<Size<min_ring_size, max_ring_size>, automatic>>("ring.size",
                                                                                     never),

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "conversions.h"
+#include "tensortap/detail/survey.h"
 #include "tensortap/diagnose.h"
 #include "tensortap/diff.h"
 
@@ -30,6 +31,9 @@ std::vector<std::string> texts_of(const nb::list& list) {
 void bind_analyses(nb::module_& module) {
   module.def("diagnose", [](const Reader& run, const Query& query) {
     return report_of([&] { return diagnose(run, query); });
+  });
+  module.def("describe_replica_mismatch", [](const Reader& run) {
+    return to_python(without_gil([&] { return detail::describe_replica_mismatch(run); }));
   });
   module.def("diff", [](const Reader& a, const Reader& b, double rtol, double atol,
                         const nb::list& patterns, const nb::list& exclude, const Query& query) {

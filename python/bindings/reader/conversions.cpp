@@ -111,6 +111,7 @@ nb::dict to_python(const Status& status) {
   nb::dict fields = counts_to_python(status);
   fields["state"] = to_python(to_string(status.state));
   fields["ranks"] = ranks;
+  fields["first_crashed"] = status.first_crashed;
   return fields;
 }
 

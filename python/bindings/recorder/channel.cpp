@@ -16,6 +16,8 @@ namespace {
 using Shape = std::vector<std::int64_t>;
 
 thread_local PyObject* offered = nullptr;
+// Until some tensor has had attributes, a take has none to clear. Guarded by the GIL.
+bool attributes_in_use = false;
 
 template <typename View>
 void offer(const Channel& channel, nb::handle tensor, const View& view, detail::Take take) {
@@ -53,6 +55,7 @@ nb::handle offered_tensor() noexcept { return offered; }
 
 void Channel::take(nb::handle tensor, std::uint32_t call, bool provisional) const {
   if (wanted() == 0) return;
+  if (attributes_in_use) hooks_->set_attributes(*site_, {});
   if (TensorView view; view_plain_tensor(tensor, view)) {
     offer(*this, tensor, view, {.call = call, .provisional = provisional});
   } else {
@@ -76,6 +79,11 @@ void bind_channel(nb::module_& module) {
       .def("take", &Channel::take)
       .def("take_memory", &take_memory)
       .def("take_sparse", &take_sparse)
+      .def("set_attributes",
+           [](const Channel& self, std::string_view json) {
+             attributes_in_use = true;
+             if (self.site() != nullptr) self.hooks().set_attributes(*self.site(), json);
+           })
       .def("give_weights",
            [](const Channel& self, nb::handle memory) {
              const ValueView view(memory);

@@ -202,7 +202,14 @@ class Recorder:
             step = arguments.as_integer(step, "step")
         elif not self._steps and self._watcher is not None:
             step = self._watcher.last_step
-        log_value(partial(self._session.log, step), name, value)
+        log = partial(self._session.log, step)
+        if hasattr(type(value), "device_mesh"):  # a DTensor, known without importing PyTorch
+            from tensortap._capture.pytorch import shards
+
+            with shards.logging(self._session, arguments.as_bytes(name), value):
+                log_value(log, name, value)
+        else:
+            log_value(log, name, value)
 
     def _settings_changed(self) -> None:
         for attachment in self._attachments.values():

@@ -20,6 +20,8 @@ from tensortap._reading.trigger import Trigger
 from tensortap._views.extras import require
 
 if TYPE_CHECKING:
+    import dask.array
+    import dask.dataframe
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
@@ -31,8 +33,8 @@ class Reader:
     run. Threads may share it, and it pickles as its path.
 
     Queries narrow by `mode` (default: `train` if the name has it, else what it has), `rank`
-    (default: the lowest that has the name; `"all"` merges statistics), `call` and `attempt`.
-    `names`, `follow` and `gaps` cover every mode and rank by default.
+    (default: the lowest that has the name; `"all"` is the tensor that the ranks hold together),
+    `call` and `attempt`. `names`, `follow` and `gaps` cover every mode and rank by default.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -284,6 +286,38 @@ class Reader:
         from tensortap._views import frames
 
         return frames.to_pandas(self, pattern, stat, Scope(start, stop, mode, rank))
+
+    def to_dask_array(
+        self,
+        name: str,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+    ) -> tuple[NDArray[np.int64], "dask.array.Array"]:
+        """The steps, and what `load` gives for them as a lazy array with a chunk for each."""
+        require("`to_dask_array`", "dask", "dask")
+        from tensortap._reading import lazy
+
+        return lazy.array(self, name, Scope(start, stop, mode, rank), call)
+
+    def to_dask_frame(
+        self,
+        pattern: str = "*",
+        stat: str | Sequence[str] | None = None,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+    ) -> "dask.dataframe.DataFrame":
+        """`to_pandas` as a lazy frame with a partition for each name."""
+        require("`to_dask_frame`", "dask")
+        from tensortap._reading import lazy
+
+        return lazy.frame(self, pattern, stat, Scope(start, stop, mode, rank))
 
     def plot_heatmap(
         self,

@@ -55,6 +55,8 @@ class Status(_Counts):
     """The whole run: `running` while any rank is, else `crashed` if any rank did."""
 
     ranks: list[RankStatus]
+    first_crashed: int | None
+    """The rank whose crash most likely brought down the others."""
 
     def __repr__(self) -> str:
         return f"Status({self._summary()}, ranks=<{len(self.ranks)}>)"

@@ -5,7 +5,11 @@ from importlib.util import find_spec
 from tensortap._errors import Error
 
 # pyproject.toml has the same extras.
-_EXTRAS = {"dashboard": ("starlette", "uvicorn", "plotly"), "notebook": ("pandas", "matplotlib")}
+_EXTRAS = {
+    "dashboard": ("starlette", "uvicorn", "plotly"),
+    "notebook": ("pandas", "matplotlib"),
+    "dask": ("dask", "pandas", "pyarrow"),
+}
 
 
 def require(user: str, extra: str, *packages: str) -> None:

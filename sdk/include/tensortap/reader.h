@@ -21,7 +21,8 @@ namespace detail {
 class RunView;
 }
 
-/// As `Query::rank`: the tensor that the ranks hold together.
+/// As `Query::rank`: the tensor that the ranks hold together, with its shards in their places and
+/// its replicas counted once. A missing shard throws an Error that names the rank.
 inline constexpr int all_ranks = -1;
 
 /// Narrows a question to the Reader. Fill it by name: `{.mode = "validate", .rank = 1}`.

@@ -149,13 +149,17 @@ class Inquiry {
     for (const RankStatus& rank : status.ranks) {
       const bool counts = std::ranges::count(ranks_, rank.rank) > 0 &&
                           rank.attempt == query_.attempt.value_or(rank.attempt);
-      if (counts && rank.state == RunState::crashed && (crashed == nullptr || rank.rank == rank_)) {
+      if (counts && rank.state == RunState::crashed &&
+          (crashed == nullptr || rank.rank == status.first_crashed)) {
         crashed = &rank;
       }
     }
     if (crashed != nullptr) {
+      const bool first =
+          crashed->rank == status.first_crashed &&
+          std::ranges::count(status.ranks, RunState::crashed, &RankStatus::state) > 1;
       out_.notes.push_back(fmt::format(
-          "Rank {} crashed{}: {}", crashed->rank,
+          "Rank {} crashed{}{}: {}", crashed->rank, first ? " first" : "",
           crashed->step ? fmt::format(" at step {}", *crashed->step) : "", crashed->cause));
     }
   }

@@ -1,9 +1,16 @@
 #include "analysis/replicas.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <tuple>
 #include <vector>
+
+#include "analysis/wording.h"
+#include "ranks/share.h"
+#include "tensortap/detail/survey.h"
 
 namespace tensortap::detail {
 namespace {
@@ -55,8 +62,12 @@ struct Parameter {
 class ReplicaCheck {
  public:
   ReplicaCheck(const Reader& reader, std::span<const int> ranks, const Query& query,
-               const DamageVisitor& on_damage)
-      : reader_(reader), ranks_(ranks), query_(query), on_damage_(on_damage) {
+               const DamageVisitor& on_damage, bool loads_tensors)
+      : reader_(reader),
+        ranks_(ranks),
+        query_(query),
+        on_damage_(on_damage),
+        loads_tensors_(loads_tensors) {
     query_.mode = query_.mode.value_or("train");
   }
 
@@ -75,26 +86,33 @@ class ReplicaCheck {
   }
 
   std::optional<Mismatch> at(std::int64_t step) {
-    std::map<std::string, Parameter> parameters;
+    // By name, and by which shard of it the ranks hold.
+    std::map<std::tuple<std::string, std::string, std::size_t>, Parameter> parameters;
     for (const int rank : ranks_) {
       query_.rank = rank;
       StepEntries entries = read_step(reader_, query_, step, on_damage_);
       for (Entry& entry : entries) {
-        if (entry.family != Family::param || entry.shard || entry.call != 0 ||
-            entry.attempt != entries.back().attempt || !entry.measure(reader_, on_damage_)) {
+        if (entry.family != Family::param || entry.call != 0 ||
+            entry.attempt != entries.back().attempt ||
+            !(loads_tensors_ ? entry.measure(reader_, on_damage_) : entry.stats)) {
           continue;
         }
-        parameters.try_emplace(entry.name, Parameter{parameters.size(), entry.shape})
+        const Share share = parse_share(entry.name, entry.attributes);
+        const Shard shard = share.shard.value_or(Shard{});
+        if (shard.partial || share.outside_mesh) continue;
+        parameters
+            .try_emplace({entry.name, shard.layout, shard.part()},
+                         Parameter{parameters.size(), entry.shape})
             .first->second.add(entry);
       }
     }
     std::optional<Mismatch> first;
     std::size_t place = parameters.size();
-    for (const auto& [name, parameter] : parameters) {
+    for (const auto& [key, parameter] : parameters) {
       if (!parameter.replicated || parameter.versions.size() < 2 || parameter.place > place)
         continue;
       place = parameter.place;
-      first = Mismatch{name, step, parameter.odd_ranks(), std::nullopt};
+      first = Mismatch{std::get<0>(key), step, parameter.odd_ranks(), std::nullopt};
     }
     return first;
   }
@@ -106,14 +124,10 @@ class ReplicaCheck {
   std::span<const int> ranks_;
   Query query_;
   const DamageVisitor& on_damage_;
+  bool loads_tensors_;
 };
 
-}  // namespace
-
-std::optional<Mismatch> find_replica_mismatch(const Reader& reader, std::span<const int> ranks,
-                                              const Query& query, const DamageVisitor& on_damage) {
-  if (ranks.size() < 2) return std::nullopt;
-  ReplicaCheck check(reader, ranks, query, on_damage);
+std::optional<Mismatch> first_mismatch(ReplicaCheck check) {
   const std::vector<std::int64_t> steps = check.common_steps();
   if (steps.empty()) return std::nullopt;
   std::size_t apart = steps.size() - 1;
@@ -132,6 +146,31 @@ std::optional<Mismatch> find_replica_mismatch(const Reader& reader, std::span<co
   }
   if (apart > 0) first->last_equal_step = steps[apart - 1];
   return first;
+}
+
+}  // namespace
+
+std::optional<Mismatch> find_replica_mismatch(const Reader& reader, std::span<const int> ranks,
+                                              const Query& query, const DamageVisitor& on_damage) {
+  if (ranks.size() < 2) return std::nullopt;
+  return first_mismatch({reader, ranks, query, on_damage, true});
+}
+
+std::string describe_replica_mismatch(const Reader& reader) {
+  const std::vector<int> ranks = reader.ranks();
+  if (ranks.size() < 2) return {};
+  const DamageVisitor pass_over = [](const DamageError&) {};
+  const auto mismatch = first_mismatch({reader, ranks, {}, pass_over, false});
+  return mismatch ? mismatch_text(*mismatch) : "";
+}
+
+std::string mismatch_text(const Mismatch& mismatch) {
+  return fmt::format(
+      "Replicas differ: {} on {} is not the same as on the others at step {}. {}", mismatch.name,
+      ranks_text(mismatch.ranks), mismatch.step,
+      mismatch.last_equal_step
+          ? fmt::format("They agreed at step {}.", *mismatch.last_equal_step)
+          : "They never agreed, which is as it should be only if each holds its own part.");
 }
 
 }  // namespace tensortap::detail

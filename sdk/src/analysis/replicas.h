@@ -15,4 +15,6 @@ std::optional<Diagnosis::ReplicaMismatch> find_replica_mismatch(const Reader& re
                                                                 const Query& query,
                                                                 const DamageVisitor& on_damage);
 
+std::string mismatch_text(const Diagnosis::ReplicaMismatch& mismatch);
+
 }  // namespace tensortap::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "analysis/replicas.h"
 #include "analysis/wording.h"
 #include "tensortap/detail/tensor_role.h"
 #include "tensortap/detail/text.h"
@@ -67,15 +68,6 @@ std::string values_text(const Stats& stats) {
   if (stats.zero > 0) parts.push_back(count_of(stats.zero, "zero"));
   if (has_nonfinite(stats)) parts.push_back(describe_nonfinite(stats));
   return some_of(parts, parts.size());
-}
-
-std::string mismatch_text(const Diagnosis::ReplicaMismatch& mismatch) {
-  return fmt::format(
-      "Replicas differ: {} on {} is not the same as on the others at step {}. {}", mismatch.name,
-      ranks_text(mismatch.ranks), mismatch.step,
-      mismatch.last_equal_step
-          ? fmt::format("They agreed at step {}.", *mismatch.last_equal_step)
-          : "They never agreed, which is as it should be only if each holds its own part.");
 }
 
 Lines alert_lines(const std::vector<Alert>& alerts, bool latest) {

@@ -11,6 +11,7 @@ namespace tensortap::detail {
 namespace {
 
 Entry entry_of(const ScannedRecord& record) {
+  const Family family = role_of(record.name).family;
   return {.name = std::string(record.name),
           .mode = std::string(record.mode),
           .step = record.step,
@@ -18,11 +19,11 @@ Entry entry_of(const ScannedRecord& record) {
           .rank = record.rank,
           .attempt = record.attempt,
           .seq = record.seq,
-          .family = role_of(record.name).family,
+          .family = family,
           .dtype = record.dtype,
           .shape = {record.shape.begin(), record.shape.end()},
           .whole = record.kind == Kind::tensor,
-          .shard = record.attributes.find(R"("shard")") != std::string_view::npos,
+          .attributes = std::string(family == Family::param ? record.attributes : ""),
           .stats = record.value ? stats_of_number(*record.value) : record.stats,
           .number = record.value};
 }

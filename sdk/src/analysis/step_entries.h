@@ -30,7 +30,7 @@ struct Entry {
   DType dtype = DType::float32;
   std::vector<std::int64_t> shape;
   bool whole = false;
-  bool shard = false;
+  std::string attributes;        ///< of a parameter
   std::optional<Stats> stats;    ///< if known without loading
   std::optional<double> number;  ///< for a whole tensor of one element
 

@@ -17,13 +17,14 @@ void print_json(const std::vector<detail::NameSummary>& summaries) {
   std::vector<Json> rows;
   rows.reserve(summaries.size());
   for (const auto& summary : summaries) {
-    rows.push_back(Json::object({{"name", summary.name},
-                                 {"kind", to_string(summary.kind)},
-                                 {"dtype", to_string(summary.dtype)},
-                                 {"shape", Json::array_of(summary.shape)},
-                                 {"records", summary.records},
-                                 {"first_step", summary.first_step},
-                                 {"last_step", summary.last_step}}));
+    rows.push_back(
+        Json::object({{"name", summary.name},
+                      {"kind", to_string(summary.kind)},
+                      {"dtype", summary.described ? Json(to_string(summary.dtype)) : Json()},
+                      {"shape", summary.described ? Json::array_of(summary.shape) : Json()},
+                      {"records", summary.records},
+                      {"first_step", summary.first_step},
+                      {"last_step", summary.last_step}}));
   }
   print_line(Json::array(rows).text());
 }
@@ -33,7 +34,8 @@ void print_table(const std::vector<detail::NameSummary>& summaries) {
   table.add({"NAME", "KIND", "DTYPE", "SHAPE", "RECORDS", "STEPS"});
   for (const auto& summary : summaries) {
     table.add({summary.name, std::string(to_string(summary.kind)),
-               std::string(to_string(summary.dtype)), detail::format_shape(summary.shape),
+               std::string(summary.described ? to_string(summary.dtype) : "?"),
+               summary.described ? detail::format_shape(summary.shape) : "?",
                std::to_string(summary.records),
                format_steps(summary.first_step, summary.last_step)});
   }

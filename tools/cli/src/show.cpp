@@ -59,6 +59,16 @@ std::int64_t choose_step(const Reader& reader, const Options& options) {
                                   explain_loss(reader, options), fmt::join(from, to, ", ")));
 }
 
+/// Nothing where the ranks hold different data, whose statistics still merge.
+std::optional<Record> load_if_one(const Reader& reader, const Options& options, std::int64_t step) {
+  try {
+    return reader.load(options.name, step, options.query);
+  } catch (const BadValueError&) {
+    if (options.query.rank != all_ranks) throw;
+    return std::nullopt;
+  }
+}
+
 void print_json(const Shown& shown, const Options& options) {
   std::vector<Json::Member> members{{"name", options.name}, {"step", shown.step}};
   Json values;
@@ -130,12 +140,10 @@ void print_text(const Shown& shown, const Options& options) {
 Exit show(const Options& options) {
   const Reader reader(options.run);
   const std::int64_t step = choose_step(reader, options);
-  const bool merged = options.query.rank == all_ranks;  // statistics merge, and tensors do not
-  const Shown shown{
-      .step = step,
-      .tensor = merged ? std::nullopt : reader.load(options.name, step, options.query),
-      .stats = reader.stats(options.name, step, options.query),
-      .histogram = reader.histogram(options.name, step, options.query)};
+  const Shown shown{.step = step,
+                    .tensor = load_if_one(reader, options, step),
+                    .stats = reader.stats(options.name, step, options.query),
+                    .histogram = reader.histogram(options.name, step, options.query)};
   if (options.json) {
     print_json(shown, options);
   } else {

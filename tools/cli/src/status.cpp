@@ -16,6 +16,7 @@
 #include "report.h"
 #include "tensortap/detail/attempt_files.h"
 #include "tensortap/detail/clock.h"
+#include "tensortap/detail/survey.h"
 #include "tensortap/detail/text.h"
 #include "terminal.h"
 #include "trigger_report.h"
@@ -88,10 +89,16 @@ void print_ranks(const Status& status) {
 /// What is wrong with each rank now, a sentence each.
 std::vector<std::string> troubles(const Status& status, std::string_view run) {
   std::vector<std::string> lines;
-  for (const RankStatus& rank : status.ranks) {
+  const bool several = std::ranges::count(status.ranks, RunState::crashed, &RankStatus::state) > 1;
+  std::vector<RankStatus> ranks = status.ranks;
+  std::ranges::stable_partition(
+      ranks, [&](const RankStatus& rank) { return rank.rank == status.first_crashed; });
+  for (const RankStatus& rank : ranks) {
     const std::chrono::nanoseconds silence(detail::now_ns_since_epoch() - rank.heartbeat_ns);
-    if (rank.state == RunState::crashed) {
-      lines.push_back(fmt::format("Rank {} crashed: {}", rank.rank, rank.cause));
+    if (rank.state == RunState::crashed && status.first_crashed) {
+      const bool first = several && rank.rank == status.first_crashed;
+      lines.push_back(
+          fmt::format("Rank {} crashed{}: {}", rank.rank, first ? " first" : "", rank.cause));
       if (rank.cause == detail::cause_both_died) {
         lines.push_back(fmt::format("  Its ring may hold more records. On {}: tensortap recover {}",
                                     rank.host, shell_word(run)));
@@ -144,7 +151,9 @@ void print_gaps(std::vector<Gap> gaps) {
 Exit status(const Options& options) {
   const Reader reader(options.run);
   const Status status = reader.status();
-  const auto problems = troubles(status, options.run);
+  auto problems = troubles(status, options.run);
+  const std::string replicas = detail::describe_replica_mismatch(reader);
+  if (!replicas.empty()) problems.push_back(replicas);
   std::vector<Gap> gaps;
   bool gaps_known = true;
   try {
@@ -157,6 +166,8 @@ Exit status(const Options& options) {
   if (options.json) {
     auto members = members_of_state(status.state, status);
     members.emplace_back("ranks", to_json(status.ranks));
+    members.emplace_back("first_crashed", status.first_crashed);
+    members.emplace_back("replica_mismatch", replicas.empty() ? Json() : Json(replicas));
     members.emplace_back("triggers", triggers_json(reader));
     members.emplace_back("gaps", gaps_known ? to_json(gaps) : Json());
     members.emplace_back("alerts", alerts.json());

@@ -24,7 +24,9 @@ constexpr std::string_view crash = "crash";
 std::uint64_t automatic_size(const std::filesystem::path& attempt, const Settings& settings,
                              std::uint64_t usual, std::uint64_t parts) {
   if (!settings.store_max_size) return usual;
-  const auto ranks = static_cast<std::uint64_t>(std::max(read_attempt_info(attempt).world_size, 1));
+  auto ranks = static_cast<std::uint64_t>(std::max(read_attempt_info(attempt).world_size, 1));
+  if (settings.capture_ranks)
+    ranks = std::clamp<std::uint64_t>(settings.capture_ranks->size(), 1, ranks);
   return std::min(usual, *settings.store_max_size / ranks / parts);
 }
 

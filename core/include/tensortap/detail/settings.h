@@ -58,7 +58,8 @@ struct SelectiveGradRule {
 /// Every setting, checked and typed. The initialisers are the defaults.
 struct Settings {
   bool capture_enabled = true;
-  std::optional<double> capture_max_overhead;  ///< a fraction
+  std::optional<std::vector<int>> capture_ranks;  ///< sorted; unset for all
+  std::optional<double> capture_max_overhead;     ///< a fraction
   /// Unset: 256 MiB or a quarter of what is free in /dev/shm, whichever is less.
   std::optional<std::uint64_t> ring_size;
   OnFull ring_on_full = OnFull::block;

@@ -7,14 +7,14 @@ from torch.utils.hooks import RemovableHandle
 
 from tensortap import _recorder_ext
 from tensortap._capture.arguments import as_bytes, wrong_type
-from tensortap._capture.pytorch import activations, private, tensors
+from tensortap._capture.pytorch import activations, private, shards, tensors
 from tensortap._capture.pytorch.parts import input_parts, tensor_parts
 from tensortap._recorder_ext import Channel, Point, Session
 
 _recorder_ext.load_pytorch(
     tensor_type=Tensor,
     parameter_type=nn.Parameter,
-    take=tensors.take,
+    take=shards.take,
     announce=activations.announce,
     watch_gradient=activations.watch_gradient,
     recomputed=activations.recomputed,

@@ -28,6 +28,7 @@ class Structure:
         self.replicated = False
         self._snapshot = Snapshot()
         self._seen: set[int] = set()
+        self._shards: dict[int, Tensor] = {}  # by the id of what stands in for each
         self._visit(model, prefix)
 
     def changed(self) -> bool:
@@ -52,9 +53,10 @@ class Structure:
             return
         self.modules[path or ROOT] = module
         stem = f"{path}." if path else ""
+        self._shards |= {id(whole): shard for whole, shard in private.gathered_parameters(module)}
         for key, parameter in parameters.items():
             if parameter is not None and self._is_new(parameter):
-                self.parameters[stem + key] = parameter
+                self.parameters[stem + key] = self._shards.get(id(parameter), parameter)
         for key, buffer in buffers.items():
             if buffer is None or self._is_new(buffer):
                 self.buffers[stem + key] = buffers, key

@@ -5,9 +5,9 @@ import json
 import math
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from starlette.requests import Request
@@ -16,10 +16,13 @@ from starlette.routing import Route
 
 from tensortap._errors import BadValueError, Error
 from tensortap._reading.reader import Reader
+from tensortap._reading.replicas import ReplicaWatch
 from tensortap._reading.scope import Scope
 from tensortap._views.histograms import histogram_history
 from tensortap._views.overview import Overviewer, outline
 from tensortap._views.slices import slice_of
+
+_T = TypeVar("_T")
 
 _MOST_BUCKETS = 1024
 _MOST_ALERTS = 500
@@ -60,9 +63,14 @@ def _scope(request: Request) -> Scope:
     )
 
 
-def _one_rank(scope: Scope) -> Scope:
-    """For numbers and tensors, which cannot be merged."""
-    return replace(scope, rank=None) if scope.rank == "all" else scope
+def _whole_or_lowest(scope: Scope, ask: Callable[[Scope], _T]) -> _T:
+    """For numbers and tensors, which cannot be merged where each rank has its own."""
+    try:
+        return ask(scope)
+    except BadValueError:
+        if scope.rank != "all":
+            raise
+        return ask(replace(scope, rank=None))
 
 
 def _buckets(request: Request) -> int:
@@ -79,6 +87,7 @@ class Api:
     def __init__(self, readers: Sequence[Reader]) -> None:
         self._viewers = [Overviewer(reader) for reader in readers]
         self._labels = _labels(readers)
+        self._replicas = [ReplicaWatch(reader) for reader in readers]
 
     def routes(self) -> list[Route]:
         served = self.runs, self.names, self.overview, self.curves, self.histograms, self.tensor
@@ -92,10 +101,13 @@ class Api:
 
     def runs(self, _: Request) -> Response:
         runs: list[dict[str, Any]] = []
-        for label, viewer in zip(self._labels, self._viewers, strict=True):
+        for label, viewer, replicas in zip(
+            self._labels, self._viewers, self._replicas, strict=True
+        ):
             try:
                 reader = Reader(viewer.reader.path)  # which notices that the run is gone
                 status, alerts = asdict(reader.status()), reader.alerts()
+                status["replica_mismatch"] = replicas.mismatch()
             except Error as error:
                 runs.append({"label": label, "error": str(error)})
                 continue
@@ -122,9 +134,10 @@ class Api:
 
     def curves(self, request: Request) -> Response:
         stats = [each for each in request.query_params.get("stats", "").split(",") if each]
-        scope = _scope(request) if stats else _one_rank(_scope(request))
-        name = request.query_params.get("name", "")
-        found = outline(self._viewer(request).reader, name, stats, scope, _buckets(request))
+        reader, name = self._viewer(request).reader, request.query_params.get("name", "")
+        found = _whole_or_lowest(
+            _scope(request), lambda scope: outline(reader, name, stats, scope, _buckets(request))
+        )
         curves = dict(zip(stats or ["value"], found.curves, strict=True))
         return answer({"curves": curves, "marked": found.marked_steps, "marks": found.marks})
 
@@ -135,7 +148,10 @@ class Api:
 
     def tensor(self, request: Request) -> Response:
         """At the stored step nearest to `step`, or else the latest."""
-        reader, scope = self._viewer(request).reader, _one_rank(_scope(request))
+        return _whole_or_lowest(_scope(request), lambda scope: self._tensor(request, scope))
+
+    def _tensor(self, request: Request, scope: Scope) -> Response:
+        reader = self._viewer(request).reader
         name, wanted = request.query_params.get("name", ""), _integer(request, "step")
         steps = reader.steps(name, "tensor", mode=scope.mode, rank=scope.rank)
         place = len(steps) - 1

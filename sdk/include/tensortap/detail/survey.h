@@ -18,6 +18,7 @@ struct NameSummary {
   Kind kind = Kind::tensor;
   DType dtype = DType::float32;  ///< of the latest; so is the shape
   std::vector<std::int64_t> shape;
+  bool described = false;  ///< false if damage has left no row that tells those two
   std::uint64_t records = 0;
   std::int64_t first_step = 0;
   std::int64_t last_step = 0;
@@ -26,6 +27,9 @@ struct NameSummary {
 /// Sorted by name and kind. Reads no tensor.
 std::vector<NameSummary> summarise(const Reader& reader, std::string_view pattern,
                                    const Query& query);
+
+/// A sentence on the ranks whose copy of a parameter differs, or empty text. Reads no tensor.
+std::string describe_replica_mismatch(const Reader& reader);
 
 struct Damage {
   std::filesystem::path file;  ///< relative to the run

@@ -21,12 +21,16 @@ inline constexpr std::uint64_t min_indexed_rows = 1024;
 /// What a curve needs of one whole record.
 struct Point {
   std::int64_t step = 0;
-  std::uint64_t tag = 0;                ///< call << 32 | Row::flags
+  std::uint64_t tag = 0;                ///< call << 32 | attributes << 8 | Row::flags
   std::array<std::uint64_t, 9> body{};  ///< Stats, or else Slice::value alone
 
   static Point of(const Row& row, Series series) noexcept;
   [[nodiscard]] std::uint32_t call() const noexcept {
     return static_cast<std::uint32_t>(tag >> 32U);
+  }
+  /// The id of its attributes. Those that do not fit share the highest value.
+  [[nodiscard]] std::uint32_t attributes() const noexcept {
+    return static_cast<std::uint32_t>(tag) >> 8U;
   }
   [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (tag & flag) != 0; }
   [[nodiscard]] Stats stats() const noexcept { return std::bit_cast<Stats>(body); }

@@ -34,9 +34,14 @@ function figuresOf({ run, index, polledAt }) {
 function troublesOf(run) {
   if (run.error) return [run.error];
   const ranks = run.ranks.filter((rank) => rank.cause || rank.problem);
+  const isFirst = (rank) => rank.rank === run.first_crashed;
+  ranks.sort((a, b) => isFirst(b) - isFirst(a));
+  const several = ranks.filter((rank) => rank.cause).length > 1;
+  const crashed = (rank) => (several && isFirst(rank) ? " crashed first" : " crashed");
   const losses = Object.entries(run.losses).map(([reason, count]) => `${counted(count, "record")} (${reason})`);
   return [
-    ...ranks.slice(0, 3).map((rank) => `Rank ${rank.rank}${rank.cause ? " crashed" : ""}: ${rank.cause || rank.problem}`),
+    ...ranks.slice(0, 3).map((rank) => `Rank ${rank.rank}${rank.cause ? crashed(rank) : ""}: ${rank.cause || rank.problem}`),
+    ...(run.replica_mismatch ? [run.replica_mismatch] : []),
     ...(losses.length ? [`Lost ${losses.join(", ")}. \`tensortap status\` says what to do.`] : []),
   ];
 }
