@@ -162,7 +162,7 @@ def test_output_that_cannot_be_written_is_an_error(run):
 
 
 def test_status_has_the_readers_fields(run):
-    lists = {"gaps": [], "alerts": [], "triggers": []}
+    lists = {"gaps": [], "alerts": [], "triggers": [], "replica_mismatch": None}
     assert report("status", run) == dataclasses.asdict(tt.Reader(run).status()) | lists
     assert "12 records attempted: 12 stored, 0 dropped" in tensortap("status", run).stdout
 
