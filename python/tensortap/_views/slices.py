@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensortap._views.overview import INFINITY, NAN
 
 _MOST_PIXELS = 128  # on each side
-_TABLE_ROWS, _TABLE_COLUMNS = 6, 5
+_TABLE_ROWS, _TABLE_COLUMNS = 6, 4
 
 
 @dataclass(frozen=True, slots=True, eq=False)

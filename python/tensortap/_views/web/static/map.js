@@ -25,7 +25,9 @@ function whyEmpty({ overview, question }) {
   if (overview.names.length) return "Nothing was recorded in these steps.";
   const what = question.stat ? "stored statistics" : "logged numbers";
   if (view.pattern) return `No name with ${what} matches the filter.`;
-  return `There are no ${what} here. A StatsListener records statistics, and Recorder.log numbers.`;
+  if (!question.stat) return "This run has no logged numbers. Recorder.log records them.";
+  return "The map needs statistics, which a StatsListener records. "
+    + "This run has none, so type a name in the other panel, or choose “logged numbers” above.";
 }
 
 function describe({ overview, shading, geometry }) {

@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { chart } from "./charts.js";
 import { element, fill, find, theme } from "./dom.js";
-import { NAN, marksText } from "./format.js";
+import { NAN, marksText, number } from "./format.js";
 import { panel } from "./panel.js";
 import { DIVERGING } from "./shading.js";
 import { change, view } from "./view.js";
@@ -55,17 +55,29 @@ function tableRows({ table, index, axes }) {
   ];
 }
 
+/** Linear where most values are and logarithmic beyond, or one outlier would flatten the rest. */
+function colourAxis(image) {
+  const sizes = Float64Array.from(image.flat().filter(Boolean), Math.abs).sort();
+  const largest = sizes.at(-1) ?? 1;
+  const scale = Math.max(sizes[sizes.length >> 1] ?? 1, largest / 1e6);
+  const shadeOf = (value) => (value === null ? null : Math.asinh(value / scale));
+  const reach = shadeOf(largest);
+  const tickvals = [-1, -0.5, 0, 0.5, 1].map((part) => part * reach);
+  const ticktext = tickvals.map((shade) => number(scale * Math.sinh(shade), 2));
+  return { shadeOf, reach, ticks: { tickvals, ticktext } };
+}
+
 function drawImage({ image, marks, rows, columns, axes, index }) {
-  const reach = Math.max(...image.map((line) => Math.max(...line.map(Math.abs)))) || 1;
+  const { shadeOf, reach, ticks: marked } = colourAxis(image);
   const placed = ([start, , stride]) => [start + (stride - 1) / 2, stride];
   const [[y0, dy], [x0, dx]] = [rows, columns].map(placed);
   const grid = { type: "heatmap", x0, dx, y0, dy, hoverongaps: false };
   const traces = [
     {
-      ...grid, z: image, zmin: -reach, zmax: reach,
+      ...grid, z: image.map((line) => line.map(shadeOf)), customdata: image, zmin: -reach, zmax: reach,
       colorscale: DIVERGING.map((colour, i) => [i / (DIVERGING.length - 1), colour]),
-      colorbar: { thickness: 8, outlinewidth: 0, exponentformat: "e", xpad: 4 },
-      hovertemplate: `[%{y:d}, %{x:d}] ${dx * dy > 1 ? `largest of ${dy}×${dx}: ` : ""}%{z:.5~g}<extra></extra>`,
+      colorbar: { thickness: 8, outlinewidth: 0, xpad: 4, ...marked },
+      hovertemplate: `[%{y:d}, %{x:d}] ${dx * dy > 1 ? `largest of ${dy}×${dx}: ` : ""}%{customdata:.5~g}<extra></extra>`,
     },
     {
       ...grid, zmin: 0, zmax: 1, showscale: false,
