@@ -4,14 +4,14 @@ import time
 
 import pytest
 from pattern import command, ended
-from puppet import Job, check_tensors
+from puppet import Job, check_tensors, expected
 
 import tensortap as tt
 
 
 class Slow(tt.Listener):
     def __init__(self, seconds):
-        super().__init__("act/*", name="slow")
+        super().__init__("act/*", name="slow", exclude="*")  # a Job has no torch.Tensor to give
         self.seconds, self.begun, self.ended = seconds, [], []
 
     def on_step_begin(self, step):
@@ -31,6 +31,7 @@ def test_a_costly_listener_sits_out_steps_and_comes_back(tmp_path):
         assert taken < 50
         slow.seconds = 0
         while slow.begun[-20:] != list(range(job.step - 20, job.step)):
+            assert job.step < 10_000
             job.train(1, lambda: time.sleep(0.002))
     assert slow.begun == slow.ended
     (gap,) = tt.Reader(tmp_path).gaps()
@@ -59,7 +60,7 @@ def test_a_step_that_is_entered_again_goes_on_as_it_began(tmp_path):
     with Job(tmp_path, slow, {"capture.max_overhead": "0.01%"}) as job:
         for step in (0, 0, 0, 1, 1, 1, 2, 2, 2):
             with job.recorder.step(step):
-                pass
+                job.offer("act/a", expected("act/a", step))
         job.recorder.set("capture.max_overhead", None)
         with job.recorder.step(3):
             pass

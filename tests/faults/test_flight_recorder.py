@@ -109,6 +109,16 @@ def test_an_alert_is_a_trigger(run):
     assert np.isnan(tt.Reader(run).load("act/c", 50).numpy()[1])
 
 
+def test_an_alert_that_is_saved_late_is_a_trigger_all_the_same(run):
+    with Job(run, [tt.WindowListener("*", steps=4), tt.StatsListener("*")]) as job:
+        (obstacle := run / "rank-0/attempt-0/alerts.json").mkdir()
+        job.train(10)
+        job.train(1, lambda: job.offer("act/c", np.array([1, np.nan], "f4")))
+        assert job.recorder.flush()
+        obstacle.rmdir()
+    assert summary(run) == [("alert", 10, 6, 10)]
+
+
 def test_the_trainers_death_is_a_trigger(run):
     with Puppet(run, {"listeners": window(4)}) as puppet:
         puppet.tell("job.train(100)")

@@ -22,7 +22,7 @@ AlertLog::AlertLog(std::filesystem::path attempt) : attempt_(std::move(attempt))
     // Readers report the damage until the next alert replaces the file.
   }
   inherited_position_ = file_.position;
-  inherited_ = taken_ = file_.alerts.size();
+  inherited_ = taken_ = saved_ = file_.alerts.size();
 }
 
 bool AlertLog::inherited(std::string_view type) const {
@@ -55,13 +55,14 @@ void AlertLog::save(std::uint64_t position, bool now) noexcept {
   try {
     detail::write_alert_file(attempt_, file_);
     changed_ = false;
+    saved_ = file_.alerts.size();
   } catch (const std::exception&) {
     // The store reports a disk that takes nothing.
   }
 }
 
 std::vector<Alert> AlertLog::take_new() {
-  const auto fresh = std::span(file_.alerts).subspan(std::exchange(taken_, file_.alerts.size()));
+  const auto fresh = std::span(file_.alerts).first(saved_).subspan(std::exchange(taken_, saved_));
   return {fresh.begin(), fresh.end()};
 }
 

@@ -39,6 +39,7 @@ class AlertLog {
   std::uint64_t inherited_position_ = 0;
   std::size_t inherited_ = 0;
   std::size_t taken_ = 0;
+  std::size_t saved_ = 0;  ///< only these can be taken, since the flight recorder reads the file
   bool changed_ = false;
   detail::Clock::time_point next_save_;
 };

@@ -91,6 +91,8 @@ void FlightRecorder::fire_alerts(AttemptWriter& store) {
     alerts = read_alert_file(attempt_).alerts;
   } catch (const DamageError&) {
     file_.alerts_seen = 0;  // the alerts start afresh
+  } catch (const Error&) {
+    return;  // storing goes on, and the next commit tries again
   }
   for (const Alert& alert : alerts | std::views::drop(file_.alerts_seen)) {
     if (store.has_window()) fire(store, event_of(alert));
