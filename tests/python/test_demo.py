@@ -41,7 +41,7 @@ def test_it_leaves_a_real_run_alone(tmp_path):
     assert tt.Reader(tmp_path).status().ranks[0].attempt == 0
 
 
-def test_the_diverging_demo_finds_its_planted_bug(tmp_path):
+def test_the_diverging_demo_finds_its_planted_bug(tmp_path, monkeypatch, capsys):
     text = tensortap("demo", "--diverge", cwd=tmp_path).stdout
     found = tt.diagnose(tmp_path / "runs/demo")
     assert (found.first_nonfinite.name, found.phase) == ("act/attn.scores", "forward")
@@ -50,7 +50,12 @@ def test_the_diverging_demo_finds_its_planted_bug(tmp_path):
     assert 60 < found.alerts[0].step < found.first_nonfinite.step
     assert found.alerts[0].message in text
     (shown,) = [line for line in text.splitlines() if line.startswith("$ tensortap replay")]
-    replayed = tensortap(*shlex.split(shown)[2:], cwd=tmp_path, status=1).stdout
+    assert "--model" in tensortap("replay", "--help").stdout
+    monkeypatch.chdir(tmp_path)  # in this process, which has PyTorch loaded
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "argv", ["tensortap"])
+    assert run_command("replay", shlex.split(shown)[3:]) == 1
+    replayed = capsys.readouterr().out
     assert replayed.startswith("First bad value: aten::_to_copy in attn.scores")
     assert ".half()" in replayed
     assert replayed in text

@@ -4,6 +4,7 @@ import copy
 import enum
 import random
 import sys
+import threading
 import time
 from collections import namedtuple
 from dataclasses import dataclass
@@ -75,10 +76,13 @@ def test_it_names_the_operator_and_line_of_a_planted_fault(run_path, fault, expe
 
     # From the outside too, past the causal masks' -inf and everything that the fault spoiled.
     whole = tt.replay(run_path, model, module="__root__", step=3)
-    assert (blame(whole), whole.replayed.output) == (expected, "same")
+    assert blame(whole) == expected
+    spoiled = tt.Reader(run_path).load("act/__root__", 3).tensor.isnan().all()
+    assert whole.replayed.output == ("nonfinite" if spoiled else "same")
     assert (whole.first_bad.then_nan is None) == (fault == "mask")
     healthy = tt.replay(run_path, untrained(), module="", step=2)
     assert (healthy.has_finding, healthy.replayed.backward, healthy.notes) == (False, True, [])
+    assert healthy.replayed.output == "same"
 
 
 @pytest.mark.parametrize(("fault", "word"), [("batch", "the batch"), ("eps", "update")])
@@ -97,7 +101,7 @@ def test_too_high_a_rate_is_replayed_with_the_grown_weights(run_path):
 
     diagnosis = tt.diagnose(Training(torch.optim.SGD).run(run_path, 24, window(), plant))
     found = tt.replay(run_path, untrained())
-    assert (found.replayed.step, found.replayed.output) == (diagnosis.tensor.step, "same")
+    assert (found.replayed.step, found.replayed.module) == (diagnosis.tensor.step, diagnosis.module)
     assert found.first_bad.phase == diagnosis.phase
     inputs = found.first_bad.inputs
     assert max(each.max for each in inputs) > 1e15
@@ -295,6 +299,7 @@ def filled_bit_by_bit(self, x):
             "backward",
             "sqrt",
         ),
+        (lambda self, x: tt.tap("t", self.fc(x).log()).nan_to_num(), "aten::log", "forward", "tap"),
         (changed_view, "aten::sqrt_", "backward", "x[0].sqrt_()"),
         (lambda self, x: Steep.apply(self.fc(x)), "aten::div", "backward", "gradient / 0"),
         (checkpointed(False), "aten::sqrt", "backward", "checkpoint("),
@@ -308,6 +313,45 @@ def test_it_follows_the_value_that_did_the_harm(run_path, function, operator, ph
     found = tt.replay(run_path, nn.Sequential(Inner(function)))
     assert blame(found)[:3] == (operator, phase, "0")
     assert code in found.first_bad.source.code
+
+
+def test_a_hidden_nan_that_returns_in_backward_is_blamed_on_its_maker(run_path):
+    model = Inner(lambda self, x: torch.where(x > 0, (self.fc(x).abs() * x).sqrt(), 0))
+    found = tt.replay(keep(run_path, model, lambda: model(torch.randn(4, 3))), model)
+    assert blame(found)[:2] == ("aten::sqrt", "forward")
+    assert "harm in backward" in found.notes[0]
+
+
+def test_a_buffer_that_overflows_is_traced_to_its_module(run_path):
+    model, sizes = nn.Sequential(nn.BatchNorm1d(3)), iter([1, 1e30])
+    keep(run_path, model, lambda: model(torch.randn(4, 3) * next(sizes)), steps=2)
+    diagnosis = tt.diagnose(run_path)
+    assert (diagnosis.tensor.name, diagnosis.module) == ("buffer/0.running_var", "0")
+    found = tt.replay(run_path, model)
+    assert (found.first_bad.operator, found.first_bad.output.posinf) == (
+        "aten::native_batch_norm",
+        3,
+    )
+    assert not any(each.posinf for each in found.first_bad.inputs)
+
+
+def test_a_call_that_raises_or_cannot_be_copied(run_path):
+    def checked(self, x):
+        x = self.fc(x) / 0
+        assert not self.training, "diverged"
+        return x
+
+    model = Inner(checked)
+    with pytest.raises(AssertionError):
+        keep(run_path, model, lambda: model(torch.ones(3)))
+    found = tt.replay(run_path, model, module="", step=0)
+    assert found.first_bad.operator == "aten::div"
+    assert "then raised AssertionError: diverged" in found.notes[0]
+    with pytest.raises(tt.Error, match="raised RuntimeError.* the one that the run trained"):
+        tt.replay(run_path, Inner(lambda self, x: x.view(7)), module="", step=0)
+    model.lock = threading.Lock()
+    with pytest.raises(tt.Error, match="deepcopy failed"):
+        tt.replay(run_path, model, module="", step=0)
 
 
 def test_it_takes_the_failing_call_of_a_shared_module(run_path):
@@ -346,6 +390,22 @@ def test_it_says_what_the_run_has_not_kept(tmp_path):
     wider.head = nn.Linear(16, 99)
     with pytest.raises(tt.BadValueError, match=r"head.weight has the shape \[24, 16\] in the run"):
         replay("whole", None, wider, module="head", step=3)
+
+
+def test_a_compiled_call_is_rebuilt_from_its_tensors(run_path):
+    def build():
+        return nn.Sequential(Inner(lambda self, x: self.fc(x).log()))
+
+    model = build()
+    compiled = torch.compile(model, backend="aot_eager")
+    try:
+        keep(run_path, model, torch.autocast("cpu")(lambda: compiled(torch.randn(8, 3))))
+        found = tt.replay(run_path, torch.compile(build(), backend="aot_eager"))
+    finally:
+        torch.compiler.reset()
+    assert (found.first_bad.operator, found.replayed.output) == ("aten::log", "same")
+    assert "torch.compile" in found.not_kept[0]
+    assert "bfloat16" in found.notes[0]
 
 
 def test_a_model_with_other_code_is_noticed(run_path):

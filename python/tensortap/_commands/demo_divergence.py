@@ -64,7 +64,7 @@ def show(run: Path) -> None:
     print(f"\n$ tensortap diagnose {word}\n\n{tt.diagnose(reader)}")
 
     file = str(shutil.copyfile(demo_model.__file__, run / "model.py"))
-    replayed = tt.replay(reader, runpy.run_path(file)["Reverser"]())
+    replayed = tt.replay(reader, runpy.run_path(str(Path(file).absolute()))["Reverser"]())
     print("\nThe alert had the flight recorder keep that step's tensors, so it can run again:")
     print(f"\n$ tensortap replay {word} --model {printable(shlex.quote(f'{file}:Reverser'))}")
     print(f"\n{replayed}")

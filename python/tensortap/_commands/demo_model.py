@@ -14,7 +14,8 @@ class Scores(nn.Module):
         self.sharpness = WIDTH**-0.5
 
     def forward(self, queries: Tensor, keys: Tensor) -> Tensor:
-        return (queries @ keys.transpose(1, 2) * self.sharpness).half()
+        scores: Tensor = queries @ keys.transpose(1, 2) * self.sharpness
+        return scores.half()
 
 
 class Attention(nn.Module):

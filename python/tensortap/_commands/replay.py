@@ -24,8 +24,8 @@ def _load(source: str) -> object:
     if not source.endswith(".py"):
         sys.path.insert(0, os.getcwd())
         return importlib.import_module(source)
-    file = Path(source)
-    sys.path.insert(0, str(file.absolute().parent))
+    file = Path(source).absolute()
+    sys.path.insert(0, str(file.parent))
     # Under its own name, the classes of kept arguments are found again.
     name = "__model__" if file.stem in sys.modules else file.stem
     spec = importlib.util.spec_from_file_location(name, file)

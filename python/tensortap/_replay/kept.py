@@ -95,7 +95,8 @@ class KeptStep:
 
     def gradients(self, call: Call, suffixes: list[str]) -> dict[str, Record]:
         """Those of these outputs."""
-        outputs, found = self.parts("act/", call), {}
+        outputs = self.parts("act/", call)
+        found: dict[str, Record] = {}
         for suffix in suffixes:
             number = outputs[suffix].call if suffix in outputs else call.number
             for record in self.records(f"act_grad/{call.module}{suffix}"):

@@ -1,6 +1,7 @@
 """A rerun as JSON and as text."""
 
 import json
+import os
 from typing import Any
 
 from tensortap._commands.terminal import counted, printable
@@ -13,6 +14,7 @@ _OUTPUT = {
     "same": "Its output equals the one that the run kept.",
     "close": "Its output is within rounding of the one that the run kept.",
     "different": "Its output DIFFERS from the one that the run kept, so this is not the same call.",
+    "nonfinite": "Like the run's, its output has no finite value, so it is a weak check.",
     None: "The run kept no output to check it against.",
 }
 
@@ -67,9 +69,13 @@ def _fields(kept: KeptStep, rerun: Rerun) -> dict[str, Any]:
     }
 
 
+def _line_text(line: dict[str, Any]) -> str:
+    return f"{line['file'].removeprefix(f'{os.getcwd()}/')}:{line['line']}"
+
+
 def _operator_at(site: dict[str, Any]) -> str:
     source = site["source"]
-    return site["operator"] + (f" at {source['file']}:{source['line']}" if source else "")
+    return f"{site['operator']} at {_line_text(source)}" if source else str(site["operator"])
 
 
 def _tensor_text(tensor: dict[str, Any]) -> str:
@@ -89,7 +95,7 @@ def _first_bad_lines(bad: dict[str, Any]) -> list[str]:
     backward, example, source = bad["backward"], bad["example"], bad["source"]
     lines = [f"First bad value: {bad['operator']} in {bad['module']}, in the {bad['phase']} pass"]
     if source:
-        lines.append(f"  {source['file']}:{source['line']}, in {source['function']}")
+        lines.append(f"  {_line_text(source)}, in {source['function']}")
         lines += [f"    {source['code']}"] if source["code"] else []
     lines += [
         "",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tensortap._capture import process
 from tensortap._capture.pytorch import private
@@ -35,7 +35,7 @@ class Rerun:
     origin: Origin | None = None
     #: A bad value that reached no result.
     discarded: Origin | None = None
-    #: `same`, `close` or `different`, against the kept output.
+    #: `same`, `close`, `different` or, if neither has a finite value, `nonfinite`.
     output: str | None = None
 
 
@@ -85,7 +85,7 @@ def _forward(scene: Scene, trace: Trace, with_grad: bool) -> Any:
 
 
 def _compare(outputs: dict[str, Tensor], kept: dict[str, Record]) -> str | None:
-    verdict = "same" if kept else None
+    verdict, has_numbers = "same" if kept else None, False
     for suffix, record in kept.items():
         ours, theirs = outputs.get(suffix), record.tensor
         if ours is not None and ours.is_nested:
@@ -100,7 +100,8 @@ def _compare(outputs: dict[str, Tensor], kept: dict[str, Record]) -> str | None:
             if not ours.allclose(theirs, 0, tolerance * size, equal_nan=True):
                 return "different"
             verdict = "close"
-    return verdict
+        has_numbers = has_numbers or bool(theirs.isfinite().any())
+    return verdict if has_numbers or verdict is None else "nonfinite"
 
 
 def _is_reentrant(outputs: list[Tensor]) -> bool:
@@ -121,7 +122,7 @@ def _backward(scene: Scene, trace: Trace, outputs: list[Tensor], gradients: list
 
 
 def _watch(scene: Scene, trace: Trace, culprit: str, found: Rerun) -> None:
-    """A submodule's tensor that `diagnose` has named counts even if it reaches no result."""
+    """The tensor that `diagnose` has named counts even if it reaches no result."""
     family, _, rest = without_listener(culprit).partition("/")
     path, colon, part = rest.partition(":")
 
@@ -140,6 +141,15 @@ def _watch(scene: Scene, trace: Trace, culprit: str, found: Rerun) -> None:
         elif tensor is not None and tensor.grad_fn is not None:
             private.hook_node(tensor, look)
 
+    def after_all(module: nn.Module, args: object, output: object) -> None:
+        if family == "buffer":
+            for buffer in module.buffers():
+                look(buffer)
+        else:  # a `tap`, which no hook reaches
+            found.origin = found.origin or trace.first
+
+    if family == "buffer" or (family == "act" and path not in scene.paths.values()):
+        add_hook(scene.module, after_all)
     for module in scene.module.modules():
         if module is not scene.module and scene.paths.get(id(module)) == path:
             if family == "input":
@@ -169,6 +179,8 @@ def _run(kept: KeptStep, scene: Scene, trace: Trace, phase: str | None, found: R
     found.ran_backward = True
     results = [leaf.grad for leaf in scene.leaves.values() if leaf.grad is not None]
     found.origin = found.origin or trace.origin(results)
+    if found.origin is not None and found.origin.site and not found.origin.backward:
+        found.notes.append("It did its harm in backward, as a value that torch.where hides does.")
 
 
 def rerun(

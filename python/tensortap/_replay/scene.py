@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tensortap._capture.pytorch import private
 from tensortap._capture.pytorch.call_format import PREFIX, CallState, dtype_of, rebuild
-from tensortap._capture.pytorch.structure import Structure
+from tensortap._capture.pytorch.structure import ROOT, Structure
 from tensortap._errors import BadValueError, Error
 from tensortap._reading.record import Record
 from tensortap._replay.kept import Call, KeptStep
@@ -77,6 +77,8 @@ class Scene:
         #: The path of each module in the copy, by its `id`.
         self.paths: dict[int, str] = {}
         self.module = self._copy_module()
+        if call.state is None:
+            self._guess_autocast()
         if self._lossy:
             self.missing.append(f"The exact values of {some_of(self._lossy)}: they are lossy.")
 
@@ -149,12 +151,21 @@ class Scene:
                 f"Replay runs a copy of {self._call.module}, but copy.deepcopy failed on it: "
                 f"{error!r}. Give it the model as it is built, before any wrapping or sharding."
             ) from error
+        # A class with its own __deepcopy__ may have ignored what was to stand in.
+        given = {id(tensor) for tensor in self.given.values()}
+        if any(id(tensor) not in given for tensor in (*twin.parameters(), *twin.buffers())):
+            raise Error(
+                f"A copy of {self._call.module} does not take the run's weights, as happens with "
+                "TorchScript. Give the model as it is built, before any scripting."
+            )
         training = self.state.attributes.get("training", twin.training)
         if training != twin.training:  # for the submodules that have no kept call
             for module in twin.modules():
                 module.training = training
         changed = []
         for path, module in self._members(original):
+            if id(module) not in copies:  # inside a scripted one
+                continue
             self.paths[id(copies[id(module)])] = path
             if (call := calls[path]) is None or call.state is None:
                 continue
@@ -166,6 +177,20 @@ class Scene:
         if changed:
             self.notes.append(f"As in the run, and unlike the given model: {some_of(changed)}.")
         return twin
+
+    def _guess_autocast(self) -> None:
+        """It shows as a narrow output of a module whose weight matrix is float32."""
+        for path in self.paths.values():
+            weights = self.given.get(f"param/{path}.weight".replace(f"/{ROOT}.", "/"))
+            if weights is None or weights.dtype != torch.float32 or weights.dim() < 2:
+                continue
+            for record in self._kept.records(f"act/{path}")[:1]:
+                if record.dtype in ("float16", "bfloat16"):
+                    self.state.autocast = {"cpu": record.dtype}
+                    self.notes.append(
+                        f"It ran under autocast, since {record.name} is {record.dtype}."
+                    )
+                    return
 
     def _parameters(self, original: nn.Module) -> dict[int, Any]:
         inside = {id(parameter) for parameter in original.parameters()}

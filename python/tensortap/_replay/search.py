@@ -127,6 +127,8 @@ def _numbered(kept: KeptStep, module: str, number: int | None) -> Iterator[Call]
 
 def _moment(kept: KeptStep, found: Any) -> int | None:
     """The `seq` of a record that the suspect call made in forward."""
+    if without_listener(found.tensor.name).startswith("buffer/"):
+        return None  # it is taken after all of the calls
     if found.phase == "forward":
         return kept.seq(found.tensor.name, found.tensor.call)
     for fed in found.fed_by:
@@ -176,7 +178,7 @@ def _first_finding(
                 )
             return report(kept, latest)
     best = next((each for each in reruns if each.origin is not None), reruns[0])
-    if best.origin is None and best.missing and (culprit or best.output in (None, "different")):
+    if best.origin is None and best.missing and (culprit or best.output not in ("same", "close")):
         raise Error(
             f"The replay of {best.call.module} at step {kept.step} made no bad value, but it was "
             f"not the run's own call. Not kept: {' '.join(best.missing)} {KEEP_ALL}"

@@ -120,13 +120,16 @@ class Trace(private.DispatchMode):  # type: ignore[misc]
         kinds_in = [set() if operator.is_view else nonfinite_kinds(each) for each in tensors]
         if verb in ("copy", "fill") and tensors and tensors[0] is args[0]:
             kinds_in[0] = set()  # it is overwritten
-        changed = []
-        if private.changes_arguments(operator) and args and isinstance(args[0], Tensor):
-            changed, operands[0] = [args[0]], args[0].clone()
+        # Batch norm does not declare that it changes its running statistics.
+        if changes := private.changes_arguments(operator) or "batch_norm" in verb:
+            operands = [each.clone() if isinstance(each, Tensor) else each for each in operands]
 
         result = operator(*args, **kwargs)
 
-        outputs = _floats(result) or _floats(changed)
+        outputs = _floats(result)
+        for tensor, before in zip(tensors, kinds_in, strict=True) if changes else ():
+            if nonfinite_kinds(tensor) - before and not any(tensor is each for each in outputs):
+                outputs.append(tensor)
         site = self._site(name)
         self._note_nodes(site, bool(outputs) and any(each.requires_grad for each in tensors))
         if operator.is_view and verb != "lift_fresh":

@@ -42,7 +42,7 @@ def json_number(number: float) -> float | str:
 
 
 def summary(tensor: Tensor) -> dict[str, Any]:
-    """`min` and `max` are those of the finite values."""
+    """`min` and `max` are those of the finite values, and never -0."""
     values = _real_values(tensor)
     finite = values[values.isfinite()]
     return {
@@ -50,8 +50,8 @@ def summary(tensor: Tensor) -> dict[str, Any]:
         "shape": [tensor.size(0)] if tensor.is_nested else list(tensor.shape),
         **_counts(values),
         "zero": int((values == 0).sum()),
-        "min": float(finite.min()) if finite.numel() else None,
-        "max": float(finite.max()) if finite.numel() else None,
+        "min": float(finite.min()) + 0.0 if finite.numel() else None,
+        "max": float(finite.max()) + 0.0 if finite.numel() else None,
     }
 
 

@@ -136,9 +136,12 @@ class Inquiry {
     const auto whole = std::ranges::count_if(
         failure_->entries, [](const Entry& entry) { return entry.whole && !entry.number; });
     if (whole > 0) {
-      out_.notes.push_back(
-          fmt::format("The run holds {} of this step, for `tensortap show`.",
-                      count_of(static_cast<std::uint64_t>(whole), "whole tensor")));
+      const bool has_inputs = std::ranges::any_of(failure_->entries, [](const Entry& entry) {
+        return entry.whole && entry.family == Family::input;
+      });
+      out_.notes.push_back(fmt::format("The run holds {} of this step, for `tensortap show`{}.",
+                                       count_of(static_cast<std::uint64_t>(whole), "whole tensor"),
+                                       out_.module && has_inputs ? " and `tensortap replay`" : ""));
     }
   }
 

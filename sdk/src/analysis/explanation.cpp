@@ -55,6 +55,8 @@ class Explainer {
       explain_forward();
     } else if (family == Family::act_grad || family == Family::grad) {
       explain_backward();
+    } else if (family == Family::buffer) {
+      explain_buffer();
     } else {
       explain_logged();
     }
@@ -275,6 +277,15 @@ class Explainer {
     } else if (!has_nonfinite(*gradient)) {
       say("Its gradient was finite: look at the learning rate, eps and the optimizer's state.");
     }
+  }
+
+  void explain_buffer() {
+    out_.phase = "forward";
+    out_.module = parent_of(owner_);
+    say("It is a buffer, so it most likely arose in the forward pass of {}, or else in other code "
+        "that writes it.",
+        spoken(*out_.module));
+    feed_inputs(*out_.module, 0);
   }
 
   void explain_logged() {

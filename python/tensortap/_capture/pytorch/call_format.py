@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -90,7 +90,8 @@ def describe(value: Any, tensor: Callable[[Tensor], Any], depth: int = 0) -> Any
         return ["device", str(value)]
     if isinstance(value, enum.Enum):
         return ["enum", _path(value), value.name]
-    if type(value).__module__ == "numpy" and value.shape == () and is_plain(value.item()):
+    is_numpy_number = type(value).__module__ == "numpy" and getattr(value, "shape", None) == ()
+    if is_numpy_number and is_plain(value.item()):
         return value.item()
     if depth < _DEEPEST:
         if isinstance(value, slice):
@@ -133,11 +134,12 @@ def rebuild(described: Any, other: Callable[..., Any]) -> Any:
         case ["namedtuple", path, fields]:
             kind = _loaded_class(path)
             if not issubclass(kind, tuple) or getattr(kind, "_fields", None) != tuple(fields):
-                kind = namedtuple("Argument", fields)  # type: ignore[misc]
+                kind = cast(Any, namedtuple)("Argument", fields)
             return tuple.__new__(kind, [rebuild(item, other) for item in fields.values()])
         case ["dataclass", path, fields]:
             kind = _loaded_class(path)
-            value = object.__new__(kind) if dataclasses.is_dataclass(kind) else SimpleNamespace()
+            is_known = hasattr(kind, "__dataclass_fields__")
+            value = object.__new__(kind) if is_known else SimpleNamespace()
             for key, item in fields.items():
                 object.__setattr__(value, key, rebuild(item, other))
             return value

@@ -42,7 +42,8 @@ def _caller() -> tuple[str, int, str, str] | None:
 
 
 def _is_ordinary(tensor: Tensor) -> bool:
-    return type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_nested
+    odd = tensor.is_nested or tensor.is_quantized or tensor.is_meta
+    return type(tensor) is Tensor and tensor.layout == torch.strided and not odd
 
 
 def _take(
