@@ -15,7 +15,7 @@ run_ctest() {
 # The C++ tests are built once only, with the sanitizers. The other parts test the optimised build.
 test_cpp() {
   configure_sanitized asan address,undefined
-  make_targets asan
+  make_targets asan all_tests
   run_ctest asan --exclude-regex '^packaging_'
 }
 

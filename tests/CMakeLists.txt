@@ -1,3 +1,5 @@
+add_custom_target(all_tests)
+
 # One test program, <folder>_tests, from the files <folder>/*_test.cpp.
 function(tensortap_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
@@ -5,13 +7,12 @@ function(tensortap_tests folder)
     return()
   endif()
   add_executable(${folder}_tests ${sources})
-  # Test files reuse the same short names, and are edited one at a time.
-  set_target_properties(${folder}_tests PROPERTIES UNITY_BUILD OFF)
   # Test bodies compile several times faster unoptimised; the libraries stay optimised.
   target_compile_options(${folder}_tests PRIVATE -O0)
   target_include_directories(${folder}_tests PRIVATE . "${PROJECT_SOURCE_DIR}/${folder}/src")
   target_link_libraries(${folder}_tests PRIVATE ${ARGN} fmt::fmt GTest::gmock GTest::gtest_main)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
+  add_dependencies(all_tests ${folder}_tests)
 endfunction()
 
 tensortap_tests(core tensortap::core hwy::hwy)
@@ -31,8 +32,6 @@ if(TENSORTAP_PYTHON)
 endif()
 if(TENSORTAP_TORCH)
   tensortap_tests(torch tensortap::torch tensortap::sdk)
-  # Reading LibTorch's headers is nearly all of the work, so it is done once.
-  set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_dependencies(torch_tests ${tensortap_programs})
 endif()
 add_subdirectory(packaging)

@@ -1,9 +1,5 @@
 """Real models, by name from the Hugging Face Hub."""
 
-import re
-from functools import cache
-from importlib import import_module
-
 import torch
 from torch.nn import functional
 
@@ -28,25 +24,7 @@ quay. Nobody else had looked up. The report went out in March, was discussed in 
 began the following spring, when the ground was dry enough to carry the machines."""
 
 
-@cache
-def _import_torchvision() -> None:
-    """timm and transformers import it. PyPI's build needs CUDA for its operators, and without
-    them it fails to import. These models call none, so it is enough to declare them."""
-    while True:
-        try:
-            import_module("torchvision")
-            return
-        except RuntimeError as error:
-            missing = re.match(r"operator (torchvision::\w+) does not exist", str(error))
-            if missing is None:
-                raise
-            torch.library.define(
-                missing[1], "(Tensor boxes, Tensor scores, float overlap) -> Tensor"
-            )
-
-
 def distilgpt2(batch: int, length: int) -> Trainer:
-    _import_torchvision()
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokens = torch.tensor(
@@ -58,7 +36,6 @@ def distilgpt2(batch: int, length: int) -> Trainer:
 
 
 def resnet18(batch: int, side: int) -> Trainer:
-    _import_torchvision()
     import timm
 
     model = timm.create_model(f"hf_hub:{RESNET18}", pretrained=True).train()

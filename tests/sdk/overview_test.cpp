@@ -212,7 +212,9 @@ TEST_F(OverviewTest, ALostSegmentIsCountedAndTheRestShown) {
   fs::remove(files(".h5").front());
   const Overview overview = fresh();
   EXPECT_EQ(overview.faults, 1U);
-  EXPECT_EQ(overview.steps.front(), 640);
+  const std::int64_t first_left = reader.steps("m").front();
+  ASSERT_GT(first_left, overview.width);
+  EXPECT_EQ(overview.steps.front(), first_left - (first_left % overview.width));
   EXPECT_EQ((cells_of(overview)[{"a", 768}].high), 1e9F);
 }
 
