@@ -84,6 +84,8 @@ def test_histograms_include_the_peak_and_hold_every_value(run, ax):
     assert shares.shape[1] < STEPS / 4
     np.testing.assert_allclose(shares.sum(axis=0), 1)
     assert (edges[:-1][shares[-8:].any(axis=0)] + 0.5).tolist() == [777]
+    ticks = [float(label.get_text()) for label in ax.get_yticklabels()]
+    assert ticks == sorted(ticks) and {-1000, 0, 1000} <= set(ticks)
 
 
 def test_a_plot_of_nothing_says_why(run, ax, monkeypatch):
