@@ -39,6 +39,7 @@ test_python() {
   if ! command -v chromedriver >/dev/null && grep -qsx ID=debian /etc/os-release; then
     apt_install chromium chromium-driver
   fi
+  provide_triton
   build tensortap_python
   cd "$root"
   # One thread each, or the workers fight over the cores.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "tensortap/detail/text.h"
 
@@ -12,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::chrono::nanoseconds longest_sleep = 50ms;
+constexpr std::chrono::nanoseconds event_interval = 200us;  // an event that passes wakes nobody
 
 }  // namespace
 
@@ -38,6 +40,7 @@ std::optional<Clock::time_point> BackPressure::stalled_since() {
 }
 
 void BackPressure::note_stall(std::uint32_t progress, Clock::time_point since) {
+  gpu_stalled_ = producer_.oldest_is_reserved() && relieve_();
   const std::scoped_lock lock(mutex_);
   progress_at_stall_ = progress;
   stall_began_ = since;
@@ -47,7 +50,9 @@ ring::Claim BackPressure::claim_when_full(ring::Request request, FullPolicy poli
                                           wire::Reason& reason) noexcept {
   const bool blocks = policy.on_full == OnFull::block;
   Clock::duration waited{};
+  Clock::duration for_gpu{};
   ring::Claim claim;
+  relieve_();
   if (blocks && mailbox_.cannot_store == 0 && !stalled_since()) {
     run_blocking([&] {
       while (true) {
@@ -56,21 +61,26 @@ ring::Claim BackPressure::claim_when_full(ring::Request request, FullPolicy poli
         if (claim || mailbox_.cannot_store != 0) return;
         const auto now = Clock::now();
         if (waited >= policy.timeout) return note_stall(progress, now - waited);
+        const bool holding = relieve_();
+        const bool held_up = holding && producer_.oldest_is_reserved();
         producer_.wake_consumer();
-        producer_.wait_for_progress(progress, std::min(policy.timeout - waited, longest_sleep));
+        producer_.wait_for_progress(
+            progress, std::min(policy.timeout - waited, holding ? event_interval : longest_sleep));
         // Any longer, and it was this process that stood still: suspended, or in a debugger.
-        waited += std::min(Clock::now() - now, 2 * longest_sleep);
+        const Clock::duration slept = std::min(Clock::now() - now, 2 * longest_sleep);
+        waited += slept;
+        if (held_up) for_gpu += slept;
       }
     });
   }
 
   if (claim) {
-    note_wait(Clock::now() - waited);
+    note_wait(Clock::now() - (waited - for_gpu));
   } else if (mailbox_.cannot_store != 0) {
     reason = wire::Reason::cannot_store;
     warn_cannot_store();
   } else if (blocks) {
-    reason = wire::Reason::writer_stalled;
+    reason = gpu_stalled_ ? wire::Reason::gpu_failed : wire::Reason::writer_stalled;
     warn_stalled(policy.timeout);
   } else {
     reason = wire::Reason::ring_full;
@@ -134,11 +144,20 @@ bool BackPressure::flush(std::chrono::nanoseconds patience) noexcept {
     return mailbox_.flush_answered >= ticket || mailbox_.flush_requested < ticket;
   };
   const bool done = while_progressing(patience, [&](std::uint32_t progress) {
-    if (!answered())
-      producer_.wait_for_progress(progress, std::min<Clock::duration>(patience, 10ms));
+    const std::chrono::nanoseconds nap = relieve_() ? event_interval : 10ms;
+    if (!answered()) producer_.wait_for_progress(progress, std::min(patience, nap));
     return answered();
   });
   return done && mailbox_.cannot_store == 0;
+}
+
+void BackPressure::wait_for_relief(std::chrono::nanoseconds patience) noexcept {
+  run_blocking([&] {
+    const auto began = Clock::now();
+    while (relieve_() && Clock::now() - began < patience) {
+      std::this_thread::sleep_for(event_interval);
+    }
+  });
 }
 
 bool BackPressure::finish(RunState state, std::string_view cause,
@@ -160,6 +179,15 @@ void BackPressure::warn_cannot_store() noexcept {
 }
 
 void BackPressure::warn_stalled(std::chrono::nanoseconds waited) noexcept {
+  if (gpu_stalled_) {
+    return warnings_.once("gpu stalled", [&] {
+      return fmt::format(
+          "The GPU has not delivered a record for {}. Training goes on, and what does not fit in "
+          "the ring is dropped and counted until it does. If the GPU is only that far behind, "
+          "raise ring.block_timeout or ring.size.",
+          format_duration(waited));
+    });
+  }
   warnings_.once("stalled", [&] {
     const std::string failure = session_.writer().last_failure();
     const std::string detail =

@@ -28,6 +28,12 @@ class BackPressure {
  public:
   BackPressure(Session& session, ring::Producer& producer, const Host& host, Warnings& warnings);
 
+  /// Room that waits for a GPU is freed only by the trainer's own threads, so every wait here keeps
+  /// calling `relieve`, which says whether any is left. Set it before anything records.
+  void set_relief(std::function<bool()> relieve) { relieve_ = std::move(relieve); }
+  /// Until none is left, or for `patience`.
+  void wait_for_relief(std::chrono::nanoseconds patience) noexcept;
+
   /// For when `try_claim` has failed. If this fails too, it sets `reason`.
   ring::Claim claim_when_full(ring::Request request, FullPolicy policy,
                               wire::Reason& reason) noexcept;
@@ -52,6 +58,7 @@ class BackPressure {
                          const std::function<bool(std::uint32_t)>& wait);
   void run_blocking(const std::function<void()>& wait) noexcept;
   void warn_cannot_store() noexcept;
+  /// Of the writer or the GPU, whichever missed the latest deadline.
   void warn_stalled(std::chrono::nanoseconds waited) noexcept;
 
   Session& session_;
@@ -59,6 +66,8 @@ class BackPressure {
   wire::Mailbox& mailbox_;
   const Host& host_;
   Warnings& warnings_;
+  std::function<bool()> relieve_ = [] { return false; };
+  std::atomic<bool> gpu_stalled_ = false;
 
   std::mutex mutex_;
   std::optional<Clock::time_point> stall_began_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "norm_attributes.h"
 #include "tensortap/detail/bin_counts.h"
@@ -32,7 +33,6 @@ std::uint64_t implicit_zeros(const Source& source) noexcept {
 }
 
 Stats stats_of(const Source& source) noexcept {
-  if (source.stats != nullptr) return *source.stats;
   Stats stats = compute_stats(source.values);
   if (source.indices != nullptr) stats.merge(stats_of_zeros(implicit_zeros(source)));
   return stats;
@@ -112,11 +112,14 @@ Outcome Emitter::take(Site& site, const Source& source, const Moment& moment, Ta
   reduction.take = take;
   reduction.dtype = source.values.dtype;
   reduction.shape.assign(source.shape.begin(), source.shape.end());
-  reduction.stats = stats ? std::optional(stats_of(source)) : std::nullopt;
+  const bool late = stats && source.device != nullptr;
+  reduction.stats = stats && !late ? std::optional(stats_of(source)) : std::nullopt;
+  reduction.late = late ? devices_.summarise(*source.device, moment.plan->fused_stats) : nullptr;
   reduction.histogram.clear();
   if (histogram) encode_histogram(source, reduction.histogram);
   if (!take.provisional) return join(outcome, send_reduction(reduction));
   hold(reduction);
+  reduction.late.reset();  // the one that it has replaced need not be fetched
   return join(outcome, Outcome::recorded);
 }
 
@@ -131,6 +134,8 @@ Outcome Emitter::send_whole(Site& site, Site& target, const Source& source, cons
     } else {
       message.label.encoding = encoding;
     }
+    if (source.device != nullptr) [[unlikely]]
+      return devices_.send_copy(target, message, *source.device, moment.plan->policy);
     return sender_.send(target, message, moment.plan->policy);
   }
   static constexpr std::array<std::int64_t, 1> two{2};
@@ -145,6 +150,26 @@ Outcome Emitter::send_whole(Site& site, Site& target, const Source& source, cons
 Outcome Emitter::send_number(Site& site, double number, const Moment& moment, Take take) noexcept {
   const Source source{.shape = {}, .values = {.data = &number, .dtype = DType::float64}};
   return send_whole(site, site, source, moment, take, Encoding::raw);
+}
+
+Outcome Emitter::send_late_norm(Site& site, std::vector<Late> parts, long double squares,
+                                const Moment& moment, Take take) noexcept {
+  Message message{
+      .label = label_for(site, moment, take, Kind::tensor, Series::values, DType::float64),
+      .shape = {},
+      .parts = {}};
+  return devices_.send_formula(site, message,
+                               {DeviceQueue::Formula::Gives::norm, std::move(parts), squares},
+                               moment.plan->policy);
+}
+
+Outcome Emitter::send_late_stats(Site& target, const Reduction& reduction) {
+  Message message{.label = label_for(*reduction.site, reduction.moment, reduction.take, Kind::stats,
+                                     Series::stats, reduction.dtype),
+                  .shape = reduction.shape,
+                  .parts = {}};
+  return devices_.send_formula(target, message, {.parts = {reduction.late}},
+                               reduction.moment.plan->policy);
 }
 
 Outcome Emitter::send_reduction(const Reduction& reduction) {
@@ -168,12 +193,17 @@ Outcome Emitter::send_reduction(const Reduction& reduction) {
     } else if (output.type == ListenerType::stats && reduction.stats) {
       outcome = join(outcome, send(*output.target, Kind::stats, Series::stats,
                                    std::as_bytes(std::span(&*reduction.stats, 1))));
-    } else if (output.type == ListenerType::norm && reduction.stats) {
-      const double norm = norm_of(*reduction.stats);
+    } else if (output.type == ListenerType::stats && reduction.late) {
+      outcome = join(outcome, send_late_stats(*output.target, reduction));
+    } else if (output.type == ListenerType::norm && (reduction.stats || reduction.late)) {
+      const double norm = reduction.stats ? norm_of(*reduction.stats) : 0;
       label_norm(sender_.journal(), site, *output.target, output.total);
-      outcome = join(outcome, send_number(*output.target, norm, moment, reduction.take));
+      outcome = join(
+          outcome, reduction.late
+                       ? send_late_norm(*output.target, {reduction.late}, 0, moment, reduction.take)
+                       : send_number(*output.target, norm, moment, reduction.take));
       if (output.total != nullptr) {
-        norm_totals_.add(*output.total, moment.mode, moment.step, site, norm,
+        norm_totals_.add(*output.total, moment.mode, moment.step, site, norm, reduction.late,
                          reduction.take.provisional);
       }
     }
@@ -188,7 +218,10 @@ void Emitter::hold(Reduction& reduction) {
   std::size_t& place = held_place_[number];
   if (place < held_count_ && held_[place].site == reduction.site) {
     // Statistics and a histogram may come from separate takes.
-    if (!reduction.stats) reduction.stats = held_[place].stats;
+    if (!reduction.stats && !reduction.late) {
+      reduction.stats = held_[place].stats;
+      reduction.late = held_[place].late;
+    }
     if (reduction.histogram.empty()) std::swap(reduction.histogram, held_[place].histogram);
   } else {
     if (held_count_ == held_.size()) held_.emplace_back();
@@ -211,8 +244,13 @@ void Emitter::settle() {
 
 void Emitter::end_step(const Moment& moment) {
   settle();
-  for (const NormTotals::Result& result : norm_totals_.collect(moment.mode)) {
-    send_number(*result.total, result.norm, moment, {.provisional = result.replaces});
+  for (NormTotals::Result& result : norm_totals_.collect(moment.mode)) {
+    const Take take{.provisional = result.replaces};
+    if (result.late.empty()) {
+      send_number(*result.total, static_cast<double>(std::sqrt(result.squares)), moment, take);
+    } else {
+      send_late_norm(*result.total, std::move(result.late), result.squares, moment, take);
+    }
   }
 }
 
@@ -225,12 +263,12 @@ void Emitter::give_up(Site& site, const Moment& moment, Take take, wire::Reason 
   }
 }
 
-Outcome Emitter::log(Site& site, const TensorView& value, const Moment& moment) {
+Outcome Emitter::log(Site& site, const Source& value, const Moment& moment) {
   const Encoding encoding = moment.plan->compression.empty()
                                 ? Encoding::raw
                                 : planner_.route(site, *moment.plan).encoding;
-  return send_whole(site, site, {.shape = value.shape, .values = value}, moment,
-                    {.call = site.calls.next(moment.mode, moment.step)}, encoding);
+  return send_whole(site, site, value, moment, {.call = site.calls.next(moment.mode, moment.step)},
+                    encoding);
 }
 
 }  // namespace tensortap::detail

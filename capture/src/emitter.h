@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "device_queue.h"
 #include "gradient_masks.h"
 #include "norm_totals.h"
 #include "planner.h"
@@ -21,7 +22,7 @@ struct Source {
   std::span<const std::int64_t> shape;
   TensorView values;
   const TensorView* indices = nullptr;  ///< of a sparse tensor
-  const Stats* stats = nullptr;         ///< if they are known, and `values.data` is not to be read
+  DeviceTensor* device = nullptr;  ///< if the values are there, and `values.data` is not to be read
 };
 
 /// What a built-in listener needs of a tensor, and what it stores.
@@ -31,13 +32,14 @@ Kind kind_of(ListenerType type) noexcept;
 /// Makes the records that the built-in listeners ask for. Any thread may call it.
 class Emitter {
  public:
-  Emitter(Sender& sender, Planner& planner) : sender_(sender), planner_(planner) {}
+  Emitter(Sender& sender, Planner& planner, DeviceQueue& devices)
+      : sender_(sender), planner_(planner), devices_(devices) {}
 
   Outcome take(Site& site, const Source& source, const Moment& moment, Take take);
   /// Counts the records that `take` would have made as dropped.
   void give_up(Site& site, const Moment& moment, Take take, wire::Reason reason);
   /// Stores `value` whole.
-  Outcome log(Site& site, const TensorView& value, const Moment& moment);
+  Outcome log(Site& site, const Source& value, const Moment& moment);
 
   [[nodiscard]] bool needs_weights(const Site& site, const Route& route);
   void give_weights(const Site& site, const Route& route, const TensorView& weights);
@@ -56,6 +58,7 @@ class Emitter {
     DType dtype = DType::float32;
     std::vector<std::int64_t> shape;
     std::optional<Stats> stats;
+    Late late;  ///< in place of `stats`
     std::vector<std::byte> histogram;
   };
 
@@ -72,10 +75,14 @@ class Emitter {
                           std::span<const std::int64_t> shape, const Moment& moment);
   Outcome send_reduction(const Reduction& reduction);
   Outcome send_number(Site& site, double number, const Moment& moment, Take take) noexcept;
+  Outcome send_late_norm(Site& site, std::vector<Late> parts, long double squares,
+                         const Moment& moment, Take take) noexcept;
+  Outcome send_late_stats(Site& target, const Reduction& reduction);
   void hold(Reduction& reduction);
 
   Sender& sender_;
   Planner& planner_;
+  DeviceQueue& devices_;
   NormTotals norm_totals_;
   GradientMasks masks_;
 

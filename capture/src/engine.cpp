@@ -69,7 +69,8 @@ Engine::Engine(const fs::path& path, const Listeners& listeners, const Config& c
       session_(path, find_rank(host_), planner_.settings_unlocked(), host_, warnings_),
       sender_(session_, host_, warnings_),
       steps_(planner_, sender_.journal()),
-      emitter_(sender_, planner_),
+      devices_(sender_, session_.memory(), warnings_),
+      emitter_(sender_, planner_, devices_),
       custom_(warnings_),
       survey_(names_file(session_), warnings_),
       steering_(wire::mailbox_of(session_.memory().regions()), planner_, steps_, sender_),
@@ -96,7 +97,9 @@ void Engine::begin_step(std::int64_t step, std::string_view mode) noexcept {
   } else {
     steering_.before_step(step, mode);
   }
-  if (steps_.changes_mode(mode)) {
+  if (devices_.busy()) devices_.advance();
+  // That flush is not worth a wait for the GPU.
+  if (steps_.changes_mode(mode) && !devices_.busy()) {
     const FullPolicy policy = steps_.plan().policy;
     if (policy.on_full == OnFull::block) sender_.back_pressure().flush(patience());
   }
@@ -136,6 +139,7 @@ void Engine::end_step() noexcept {
   guarded("Capture at a step's end failed", [&] {
     const Budget::Meter meter(budget_, *moment.plan, 0);
     emitter_.end_step(moment);
+    if (devices_.busy()) devices_.advance();
     if (!steps_.surveying()) return;
     if (const auto step = steps_.innermost()) report_survey(*step);
   });
@@ -167,7 +171,9 @@ std::chrono::nanoseconds Engine::patience() const noexcept {
   return std::max<std::chrono::nanoseconds>(steps_.plan().policy.timeout, 2s);
 }
 
-bool Engine::flush() noexcept { return !is_open() || sender_.back_pressure().flush(patience()); }
+bool Engine::flush() noexcept {
+  return !is_open() || (!devices_.paused() && sender_.back_pressure().flush(patience()));
+}
 
 Value Engine::get(std::string_view key) {
   if (life_ == Life::forked) return planner_.settings_unlocked().get(key, "");
@@ -241,12 +247,14 @@ void Engine::close(std::string_view crash_cause) noexcept {
   if (crash_cause.empty()) {
     for (const ListenerSpec& listener : listeners) survey_.report_unmatched(listener, true);
   }
+  devices_.close(patience());
   end_session(crash_cause);
 }
 
 void Engine::close_at_exit() noexcept {
   exiting_ = true;
   if (!is_open() || closing_.exchange(true)) return;
+  devices_.close(std::nullopt);
   guarded("Capture at exit failed", [&] { emitter_.end_step(steps_.now()); });
   end_session("");
 }

@@ -25,7 +25,8 @@
 namespace tensortap::detail {
 
 /// What stands behind a Recorder and its hooks, which share it: it checks each call, and hands it
-/// to the part whose job it is. engine.cpp has its life and steps, engine_recording.cpp the rest.
+/// to the part whose job it is. engine.cpp has its life and steps, engine_devices.cpp the GPU's
+/// tensors, and engine_recording.cpp the rest.
 class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
  public:
   static std::shared_ptr<Engine> open(const std::filesystem::path& path, const Listeners& listeners,
@@ -62,8 +63,9 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   std::uint32_t next_call(Site& site) noexcept override;
   Outcome take(Site& site, const TensorView& tensor, Take take) noexcept override;
   Outcome take(Site& site, const SparseView& tensor, Take take) noexcept override;
-  Outcome take_stats(Site& site, const TensorView& tensor, const Stats& stats,
-                     Take take) noexcept override;
+  bool take_on_device(Site& site, DeviceTensor& tensor, Take take) noexcept override;
+  std::optional<Outcome> log_on_device(std::string_view name, DeviceTensor& value,
+                                       std::optional<std::int64_t> step) noexcept override;
   void prepare_and_take(Site& site, Take take, const std::function<void()>& work) override;
   void skip(Site& site, std::string_view why, Take take) noexcept override;
   void give_weights(Site& site, const TensorView& weights) noexcept override;
@@ -112,6 +114,30 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   }
   void warn_failure(const char* what, const char* error) noexcept;
 
+  /// Checks a call of `log`, and has `store(site, moment)` do the rest.
+  template <typename Store>
+  Outcome log_with(std::string_view name, std::optional<std::int64_t> step,
+                   const Store& store) noexcept {
+    Outcome outcome = Outcome::too_many_names;
+    guarded("Capture failed", [&] {
+      const SiteTable::Found found = sites_.find_or_add(name);
+      Moment moment = steps_.now();
+      if (found.site == nullptr) {
+        outcome = found.refusal;
+      } else if (!step && moment.token == 0) {
+        outcome = Outcome::no_step;
+      } else if (!moment.plan->enabled) {
+        outcome = Outcome::skipped;
+      } else {
+        moment.step = step.value_or(moment.step);
+        const Budget::Meter meter(budget_, *moment.plan, 0);
+        outcome = store(*found.site, moment);
+      }
+    });
+    return is_open() ? outcome : outcome_when_not_open();
+  }
+  void warn_of_graph(std::string_view name) noexcept;
+
   Outcome take_source(Site& site, const Source& source, Take take) noexcept;
   Outcome serve_listeners(Site& site, const Source& source, const Moment& moment,
                           Take take) noexcept;
@@ -131,6 +157,7 @@ class Engine final : public Hooks, public std::enable_shared_from_this<Engine> {
   Session session_;
   Sender sender_;
   StepStack steps_;
+  DeviceQueue devices_;
   Emitter emitter_;
   CustomListeners custom_;
   NameSurvey survey_;

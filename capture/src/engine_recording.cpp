@@ -153,15 +153,6 @@ Outcome Engine::take(Site& site, const SparseView& tensor, Take take) noexcept {
       site, {.shape = tensor.shape, .values = tensor.values, .indices = &tensor.indices}, take);
 }
 
-Outcome Engine::take_stats(Site& site, const TensorView& tensor, const Stats& stats,
-                           Take take) noexcept {
-  take.only &= want_stats;
-  if (const Outcome verdict = check_shape(tensor.dtype, tensor.shape); is_refusal(verdict)) {
-    return refuse(site, verdict, take);
-  }
-  return take_source(site, {.shape = tensor.shape, .values = tensor, .stats = &stats}, take);
-}
-
 void Engine::skip(Site& site, std::string_view why, Take take) noexcept {
   if (!is_open() || (wanted(site) & take.only) == 0) return;
   guarded("Capture failed",
@@ -231,23 +222,9 @@ Outcome Engine::log(std::string_view name, const TensorView& value,
                     std::optional<std::int64_t> step) noexcept {
   if (!is_open()) return outcome_when_not_open();
   if (const Outcome verdict = check_view(value); is_refusal(verdict)) return verdict;
-  Outcome outcome = Outcome::too_many_names;
-  guarded("Capture failed", [&] {
-    const SiteTable::Found found = sites_.find_or_add(name);
-    Moment moment = steps_.now();
-    if (found.site == nullptr) {
-      outcome = found.refusal;
-    } else if (!step && moment.token == 0) {
-      outcome = Outcome::no_step;
-    } else if (!moment.plan->enabled) {
-      outcome = Outcome::skipped;
-    } else {
-      moment.step = step.value_or(moment.step);
-      const Budget::Meter meter(budget_, *moment.plan, 0);
-      outcome = emitter_.log(*found.site, value, moment);
-    }
+  return log_with(name, step, [&](Site& site, const Moment& moment) {
+    return emitter_.log(site, {.shape = value.shape, .values = value}, moment);
   });
-  return is_open() ? outcome : outcome_when_not_open();
 }
 
 }  // namespace tensortap::detail

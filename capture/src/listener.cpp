@@ -33,4 +33,12 @@ Outcome Listener::log(std::string_view name, const TensorView& value) noexcept {
   }
 }
 
+std::optional<Outcome> detail::log_on_device(Listener& listener, std::string_view name,
+                                             DeviceTensor& value) {
+  if (listener.engine_ == nullptr) return Outcome::closed;
+  const std::string& own = listener.spec_.name;
+  const std::string prefix = own.empty() || name.empty() ? "" : own + "/";
+  return listener.engine_->log_on_device(prefix + std::string(name), value, std::nullopt);
+}
+
 }  // namespace tensortap

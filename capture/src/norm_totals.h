@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "late_stats.h"
 #include "site.h"
 
 namespace tensortap::detail {
@@ -16,13 +17,15 @@ class NormTotals {
  public:
   struct Result {
     Site* total;
-    double norm;
-    bool replaces;  ///< an earlier visit to this step gave one too
+    long double squares;
+    std::vector<Late> late;  ///< the parts whose squares are still to be added
+    bool replaces;           ///< an earlier visit to this step gave one too
   };
 
   /// With `replaces`, `norm` takes the place of the one that `part` gave before in this step.
+  /// With `late`, that gives the norm, and `norm` is 0.
   void add(Site& total, std::uint32_t mode, std::int64_t step, const Site& part, double norm,
-           bool replaces);
+           const Late& late, bool replaces);
 
   /// The totals of `mode` that have changed since the last call.
   std::vector<Result> collect(std::uint32_t mode);
@@ -34,6 +37,8 @@ class NormTotals {
     std::int64_t step = 0;
     long double settled = 0;
     std::vector<long double> replaceable;  ///< by the part's number
+    std::vector<Late> late_settled;
+    std::map<std::uint32_t, Late> late_replaceable;
     bool changed = false;
     bool given = false;
   };

@@ -114,6 +114,8 @@ const Plan& Planner::plan(std::string_view mode) {
     plan.listeners.push_back(*peek_);
   }
   plan.max_overhead = settings.capture_max_overhead;
+  plan.fused_stats = settings.gpu_fused_stats;
+  plan.async_copy = settings.gpu_async_copy;
   const auto same = std::ranges::find(plans_, plan);
   const Plan& kept = same != plans_.end() ? *same : plans_.emplace_back(std::move(plan));
   plan_by_mode_.emplace(mode, &kept);

@@ -31,6 +31,8 @@ struct Plan {
   ListenerSet windows = 0;  ///< the WindowListeners
   ListenerSet peek = 0;     ///< the one that serves `tensortap peek`
   std::optional<double> max_overhead{};
+  bool fused_stats = false;
+  bool async_copy = false;
 
   bool operator==(const Plan&) const = default;
 

@@ -47,12 +47,8 @@ void copy_bytes(const TensorView& part, std::uint64_t offset, std::span<std::byt
   }
 }
 
-/// Writes the shape, and as much of the data from `offset` on as the payload has room for.
-void fill(std::span<std::byte> payload, const Message& message, std::uint64_t offset) noexcept {
-  for (std::size_t axis = 0; axis < message.shape.size(); ++axis) {
-    std::memcpy(payload.data() + (8 * axis), &message.shape[axis], 8);
-  }
-  std::span<std::byte> out = payload.subspan(std::size_t{8} * message.label.prefix_words);
+/// Writes as much of the data from `offset` on as `out` has room for.
+void fill(std::span<std::byte> out, const Message& message, std::uint64_t offset) noexcept {
   if (message.parts.size() == 1) {
     if (!out.empty()) copy_row_major(message.parts.front(), offset, out);
     return;
@@ -79,17 +75,31 @@ Sender::Sender(Session& session, const Host& host, Warnings& warnings)
           static_cast<std::uint32_t>(std::min(producer_.arena_size() / 8, largest_fragment) /
                                      wire::fragment_grain * wire::fragment_grain)) {}
 
-Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
+inline Room Sender::reserve(ring::Claim& claim, const Message& message) const noexcept {
+  const wire::Label& label = message.label;
+  Room room{.reservation = claim.reserve(as_ring_label(label)), .data = {}};
+  const std::span<std::byte> payload = room.reservation.payload();
+  for (std::size_t axis = 0; axis < message.shape.size(); ++axis) {
+    std::memcpy(payload.data() + (8 * axis), &message.shape[axis], 8);
+  }
+  room.data = payload.subspan(std::size_t{8} * label.prefix_words);
+  if (label.series == Series::window) {
+    const std::uint64_t floor = window_floor_.load(std::memory_order_relaxed);
+    std::memcpy(room.data.data() - sizeof(floor), &floor, sizeof(floor));
+  }
+  return room;
+}
+
+template <typename Deliver>
+Outcome Sender::send_by(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
+                        const Deliver& deliver) noexcept {
   wire::Label& label = message.label;
   label.ns_since_epoch = now_ns_since_epoch();
   label.name = journal_.name_id(site);
   label.dimensions = static_cast<std::uint8_t>(message.shape.size());
   label.seq = mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
   if (label.name == 0 || label.mode == 0) return drop(site, label, wire::Reason::no_memory);
-
-  std::uint64_t size = 0;
-  for (const TensorView& part : message.parts) size += part.byte_count();
-  if (size > fragment_size_) return send_fragments(site, message, size, policy);
+  if (size > fragment_size_) return send_fragments(site, message, size, policy, deliver);
 
   label.prefix_words = prefix_words(label, size);
   const ring::Request request{.last_size =
@@ -100,16 +110,15 @@ Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
     claim = back_pressure_.claim_when_full(request, policy, reason);
     if (!claim) return drop(site, label, reason);
   }
-  ring::Reservation reservation = claim.reserve(as_ring_label(label));
-  fill(reservation.payload(), message, 0);
-  put_window_floor(reservation.payload(), label);
-  reservation.commit();
+  Room room = reserve(claim, message);
+  if (!deliver(room)) return drop(site, label, wire::Reason::gpu_failed);
   Journal::note_success(site, label.kind);
   return Outcome::recorded;
 }
 
-Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
-                               FullPolicy policy) noexcept {
+template <typename Deliver>
+Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
+                               const Deliver& deliver) noexcept {
   wire::Label& label = message.label;
   label.flags |= wire::flag_fragment;
   label.prefix_words = prefix_words(label, size);
@@ -140,22 +149,31 @@ Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
       if (!claim) claim = back_pressure_.claim_when_full(request, policy, reason);
       if (!claim) return drop(site, label, reason);
     }
-    const std::array<std::uint64_t, 2> place{index * fragment_size_, size};
-    ring::Reservation reservation = claim.reserve(as_ring_label(label));
-    std::memcpy(reservation.payload().data() + message.shape.size_bytes(), &place, sizeof(place));
-    fill(reservation.payload(), message, place[0]);
-    put_window_floor(reservation.payload(), label);
-    reservation.commit();
+    Room room = reserve(claim, message);
+    room.offset = index * fragment_size_;
+    room.last = index + 1 == count;
+    const std::array<std::uint64_t, 2> place{room.offset, size};
+    std::memcpy(room.reservation.payload().data() + message.shape.size_bytes(), &place,
+                sizeof(place));
+    if (!deliver(room)) return drop(site, label, wire::Reason::gpu_failed);
   }
   Journal::note_success(site, label.kind);
   return Outcome::recorded;
 }
 
-void Sender::put_window_floor(std::span<std::byte> payload,
-                              const wire::Label& label) const noexcept {
-  if (label.series != Series::window) return;
-  const std::uint64_t floor = window_floor_.load(std::memory_order_relaxed);
-  std::memcpy(payload.data() + (std::size_t{8} * (label.prefix_words - 1U)), &floor, sizeof(floor));
+Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
+  std::uint64_t size = 0;
+  for (const TensorView& part : message.parts) size += part.byte_count();
+  return send_by(site, message, size, policy, [&](Room& room) {
+    fill(room.data, message, room.offset);
+    room.reservation.commit();
+    return true;
+  });
+}
+
+Outcome Sender::send_later(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
+                           const std::function<bool(Room&)>& keep) noexcept {
+  return send_by(site, message, size, policy, keep);
 }
 
 Outcome Sender::give_up(Site& site, wire::Label label, wire::Reason reason) noexcept {

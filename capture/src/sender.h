@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "back_pressure.h"
@@ -21,12 +22,24 @@ struct Message {
   std::span<const TensorView> parts;  ///< the data: each in row-major order, one after the other
 };
 
+/// The place in the ring of a record's data, or of one fragment of it.
+struct Room {
+  ring::Reservation reservation;
+  std::span<std::byte> data;
+  std::uint64_t offset = 0;  ///< in the whole record's data
+  bool last = true;
+};
+
 /// Puts records in the ring, or counts them as dropped. Any thread may call it.
 class Sender {
  public:
   Sender(Session& session, const Host& host, Warnings& warnings);
 
   Outcome send(Site& site, Message& message, FullPolicy policy) noexcept;
+  /// For `size` bytes that come later, in place of the parts. `keep` moves each Room away, to fill
+  /// and commit it, or returns false if the GPU has failed.
+  Outcome send_later(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
+                     const std::function<bool(Room&)>& keep) noexcept;
   /// Counts a record as attempted and dropped.
   Outcome give_up(Site& site, wire::Label label, wire::Reason reason) noexcept;
 
@@ -34,13 +47,19 @@ class Sender {
   /// Later window records tell the writer that those below `seq` have aged out.
   void set_window_floor(std::uint64_t seq) noexcept { window_floor_ = seq; }
 
+  [[nodiscard]] const ring::Producer& producer() const noexcept { return producer_; }
   [[nodiscard]] Journal& journal() noexcept { return journal_; }
   [[nodiscard]] BackPressure& back_pressure() noexcept { return back_pressure_; }
 
  private:
-  Outcome send_fragments(Site& site, Message& message, std::uint64_t size,
-                         FullPolicy policy) noexcept;
-  void put_window_floor(std::span<std::byte> payload, const wire::Label& label) const noexcept;
+  template <typename Deliver>
+  Outcome send_by(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
+                  const Deliver& deliver) noexcept;
+  template <typename Deliver>
+  Outcome send_fragments(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
+                         const Deliver& deliver) noexcept;
+  /// Reserves, and writes what comes before the data.
+  Room reserve(ring::Claim& claim, const Message& message) const noexcept;
   Outcome drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;
 
   Warnings& warnings_;

@@ -1,5 +1,5 @@
 tensortap_library(torch)
-target_link_libraries(tensortap_torch PUBLIC tensortap::capture tensortap::libtorch)
+target_link_libraries(tensortap_torch PUBLIC tensortap::capture tensortap::libtorch PRIVATE ${CMAKE_DL_LIBS})
 # at::RecordFunction has other members without NDEBUG, and LibTorch is released with it.
 target_compile_definitions(tensortap_torch PRIVATE NDEBUG)
 # Reading LibTorch's headers is nearly all of the work, so it is done once.

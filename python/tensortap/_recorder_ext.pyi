@@ -6,11 +6,13 @@ from torch import Tensor
 from torch.nn import Module
 
 from tensortap._capture.pytorch.activations import PointState
+from tensortap._capture.pytorch.devices import CopyEngine
 from tensortap._capture.pytorch.tensors import Memory
 
 _T = TypeVar("_T")
 
 WANT_ALL: int
+WANT_CUSTOM: int
 WANT_REDUCED: int
 WANT_WEIGHTS: int
 
@@ -104,6 +106,12 @@ class Channel:
     def give_weights(self, memory: Memory, /) -> None: ...
     def skip(self, why: str, call: int, provisional: bool, /) -> None: ...
     def announce(self, dtype: str, shape: Sequence[int], /) -> None: ...
+
+class DeviceValue:
+    def __init__(
+        self, engine: CopyEngine, tensor: Tensor, dtype: str, shape: Sequence[int], /
+    ) -> None: ...
+    def take(self, channel: Channel, call: int, provisional: bool, only: int, /) -> bool: ...
 
 class Point:
     def __init__(self, act: Channel, grad: Channel, state: PointState, /) -> None: ...

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <boost/interprocess/mapped_region.hpp>
 #include <boost/interprocess/permissions.hpp>
@@ -106,11 +107,18 @@ struct Memory::Handles {
   /// Never mapped or handed on: either would keep the lock alive past this process.
   int lock = -1;
   ipc::mapped_region region;
+  bool keeps_addresses = false;
 
   Handles() = default;
   Handles(const Handles&) = delete;
   Handles& operator=(const Handles&) = delete;
-  ~Handles() { close(); }
+  ~Handles() {
+    close();
+    if (!keeps_addresses) return;
+    // The region moves into an object whose destructor never runs.
+    alignas(ipc::mapped_region) std::array<std::byte, sizeof(ipc::mapped_region)> storage{};
+    new (storage.data()) ipc::mapped_region(std::move(region));
+  }
 
   void close() noexcept {
     for (int* fd : {&data, &lock}) {
@@ -256,6 +264,8 @@ void Memory::detach() noexcept {
   }
   handles_->close();
 }
+
+void Memory::keep_addresses() noexcept { handles_->keeps_addresses = true; }
 
 void Memory::close_after_fork() noexcept { handles_->close(); }
 

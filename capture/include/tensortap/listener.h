@@ -16,9 +16,15 @@
 
 namespace tensortap {
 
+class Listener;
+
 namespace detail {
+class DeviceTensor;
 class Engine;
-}
+/// Hooks::log_on_device, under the listener's name.
+std::optional<Outcome> log_on_device(Listener& listener, std::string_view name,
+                                     DeviceTensor& value);
+}  // namespace detail
 
 /// One `fnmatch` pattern or several.
 struct Patterns {
@@ -74,6 +80,8 @@ class Listener {
 
  private:
   friend class detail::Engine;
+  friend std::optional<Outcome> detail::log_on_device(Listener& listener, std::string_view name,
+                                                      detail::DeviceTensor& value);
   detail::ListenerSpec spec_;
   detail::Engine* engine_ = nullptr;
 };

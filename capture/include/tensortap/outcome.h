@@ -7,7 +7,8 @@ namespace tensortap {
 
 /// What became of one call that records. Recording never throws.
 enum class Outcome : std::uint8_t {
-  recorded,  ///< in the ring, from where it is stored even if this process dies
+  recorded,  ///< in the ring, from where it is stored even if this process dies; a GPU's
+             ///< record, once it has arrived there
   skipped,   ///< nothing was due, capture is off, or this is a forked child
   dropped,   ///< lost, and counted with its reason in the run's status
   // Refusals, which leave the run as it was:

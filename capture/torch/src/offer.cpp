@@ -1,13 +1,13 @@
 #include "offer.h"
 
 #include <ATen/ops/zeros.h>
-#include <ATen/record_function.h>
-#include <c10/core/GradMode.h>
 
 #include <stdexcept>
 #include <string>
 
+#include "stream_tensor.h"
 #include "tensortap/torch.h"
+#include "unobserved.h"
 
 namespace tensortap::detail {
 namespace {
@@ -42,12 +42,6 @@ std::optional<DType> dtype_from(at::ScalarType type) noexcept {
   }
   // clang-format on
 }
-
-/// Keeps the operators that we run out of the trainer's graph, its profile and our own trace.
-struct Unobserved {
-  c10::NoGradGuard no_grad;
-  at::DisableRecordFunctionGuard no_trace;
-};
 
 /// Whether the bytes at the data pointer are the tensor's values.
 bool is_plain(const at::Tensor& tensor) {
@@ -112,6 +106,10 @@ void offer(Hooks& hooks, Site* site, const at::Tensor& tensor, Take take) noexce
   if (!tensor.defined()) return;
   if (!is_wanted(hooks, site)) return announce(hooks, site, tensor);
   try {
+    if (has_stream(tensor)) {
+      StreamTensor value(tensor, dtype_from(tensor.scalar_type()));
+      if (hooks.take_on_device(*site, value, take)) return;
+    }
     if (is_plain(tensor)) {
       hooks.take(*site, view_of(tensor), take);
     } else if (is_sparse_of_any_layout(tensor)) {
@@ -127,6 +125,7 @@ void offer(Hooks& hooks, Site* site, const at::Tensor& tensor, Take take) noexce
 void offer_weights(Hooks& hooks, Site* site, const at::Tensor& parameter) noexcept {
   if (site == nullptr || (hooks.wanted(*site) & want_weights) == 0) return;
   try {
+    if (has_stream(parameter) && StreamTensor(parameter, {}).engine->capturing()) return;
     hooks.give_weights(*site, view_of(made_plain(parameter)));
   } catch (const std::exception&) {
     // The gradient is then stored whole.
@@ -157,6 +156,11 @@ Outcome log(Recorder& recorder, std::string_view name, const at::Tensor& value,
             std::optional<std::int64_t> step) noexcept {
   if (!value.defined()) return Outcome::invalid_tensor;
   try {
+    if (detail::has_stream(value)) {
+      detail::StreamTensor on_device(value, detail::dtype_from(value.scalar_type()));
+      const auto started = detail::hooks_of(recorder)->log_on_device(name, on_device, step);
+      if (started) return *started;
+    }
     return recorder.log(name, detail::view_of(detail::made_plain(value)), step);
   } catch (const std::exception&) {
     return Outcome::invalid_tensor;

@@ -157,6 +157,8 @@ constexpr std::array table = {
     row<&Settings::capture_enabled, Flag>("capture.enabled", any_time),
     row<&Settings::capture_ranks, RankList>("capture.ranks", never),
     row<&Settings::capture_max_overhead, Share>("capture.max_overhead", any_time),
+    row<&Settings::gpu_fused_stats, Flag>("gpu.fused_stats", any_time),
+    row<&Settings::gpu_async_copy, Flag>("gpu.async_copy", any_time),
     row<&Settings::ring_size, Unset<Size<min_ring_size, max_ring_size>, automatic>>("ring.size",
                                                                                     never),
     row<&Settings::ring_on_full, Choice<on_full>>("ring.on_full", any_time),

@@ -6,6 +6,7 @@
 namespace tensortap::bindings {
 
 void bind_channel(nanobind::module_& module);
+void bind_device_value(nanobind::module_& module);
 void bind_interceptor(nanobind::module_& module);
 void bind_module_tap(nanobind::module_& module);
 void bind_point(nanobind::module_& module);

@@ -11,6 +11,7 @@ NB_MODULE(_recorder_ext, module) {
   translate_errors();
   bind_pytorch(module);
   bind_channel(module);
+  bind_device_value(module);
   bind_session(module);
   bind_point(module);
   bind_module_tap(module);

@@ -16,6 +16,7 @@
 
 #include "bindings.h"
 #include "channel.h"
+#include "device_value.h"
 #include "python_listener.h"
 #include "pytorch.h"
 #include "shield.h"
@@ -96,9 +97,10 @@ struct Overrides {
   std::optional<Scope> scope;
 };
 
-/// Logs a float, an int64, a plain tensor or described memory. False for anything else.
-template <typename Log>
-bool log_value(nb::handle value, const Log& log) {
+/// Logs a float, an int64, a plain tensor, described memory, or a DeviceValue that need not be
+/// waited for. False for anything else.
+template <typename Log, typename LogOnDevice>
+bool log_value(nb::handle value, const Log& log, const LogOnDevice& log_on_device) {
   Outcome outcome{};
   if (std::int64_t integer = 0; PyLong_CheckExact(value.ptr())) {
     if (!nb::try_cast(value, integer)) return false;
@@ -108,6 +110,10 @@ bool log_value(nb::handle value, const Log& log) {
     outcome = log(TensorView{.data = &number, .dtype = DType::float64});
   } else if (const ValueView view(value); view) {
     outcome = log(*view);
+  } else if (nb::isinstance<DeviceValue>(value)) {
+    const std::optional<Outcome> started = log_on_device(nb::cast<DeviceValue&>(value));
+    if (!started) return false;
+    outcome = *started;
   } else {
     return false;
   }
@@ -143,7 +149,9 @@ void bind_listener(nb::module_& module) {
           nb::arg("steps") = detail::ListenerSpec().window_steps)
       .def_rw("target", &PythonListener::target, nb::for_setter(nb::arg().none()))
       .def("log", [](PythonListener& self, const nb::bytes& name, nb::handle value) {
-        return log_value(value, [&](const TensorView& view) { return self.log(text(name), view); });
+        return log_value(
+            value, [&](const TensorView& view) { return self.log(text(name), view); },
+            [&](DeviceValue& tensor) { return detail::log_on_device(self, text(name), tensor); });
       });
 }
 
@@ -160,9 +168,12 @@ void bind_recording(nb::class_<Session>& session) {
           "log",
           [](Session& self, std::optional<std::int64_t> step, const nb::bytes& name,
              nb::handle value) {
-            return log_value(value, [&](const TensorView& view) {
-              return self.recorder.log(text(name), view, step);
-            });
+            return log_value(
+                value,
+                [&](const TensorView& view) { return self.recorder.log(text(name), view, step); },
+                [&](DeviceValue& tensor) {
+                  return self.hooks->log_on_device(text(name), tensor, step);
+                });
           },
           nb::arg("step"), nb::arg("name"), nb::arg("value"))
       .def("trigger",

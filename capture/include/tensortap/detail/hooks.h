@@ -7,13 +7,13 @@
 #include <string_view>
 
 #include "tensortap/outcome.h"
-#include "tensortap/stats.h"
 #include "tensortap/tensor_view.h"
 
 namespace tensortap::detail {
 
 /// One tensor name, matched against the listeners once. Lives as long as its Hooks.
 class Site;
+class DeviceTensor;
 
 /// What the due listeners want of a site, as bits.
 enum Want : std::uint8_t {
@@ -75,9 +75,12 @@ class Hooks {
 
   virtual Outcome take(Site& site, const TensorView& tensor, Take take) noexcept = 0;
   virtual Outcome take(Site& site, const SparseView& tensor, Take take) noexcept = 0;
-  /// Serves `want_stats` with statistics computed elsewhere. `tensor.data` is not read.
-  virtual Outcome take_stats(Site& site, const TensorView& tensor, const Stats& stats,
-                             Take take) noexcept = 0;
+  /// Serves the listeners without waiting for the device. False, with nothing done, if they need
+  /// the values on the host now.
+  virtual bool take_on_device(Site& site, DeviceTensor& tensor, Take take) noexcept = 0;
+  /// Likewise for `Recorder::log`, which gives no outcome then.
+  virtual std::optional<Outcome> log_on_device(std::string_view name, DeviceTensor& value,
+                                               std::optional<std::int64_t> step) noexcept = 0;
   /// Runs `work`, which makes a tensor readable at some cost and then takes it. Under
   /// `capture.max_overhead` that is timed, and left out if every listener sits out the step.
   virtual void prepare_and_take(Site& site, Take take, const std::function<void()>& work) = 0;

@@ -58,10 +58,12 @@ enum class Reason : std::uint8_t {
   unsupported,
   no_memory,
   over_budget,
+  cuda_graph,
+  gpu_failed,
 };
-inline constexpr auto reason_names =
-    std::to_array<std::string_view>({"ring_full", "writer_stalled", "cannot_store", "too_large",
-                                     "unsupported", "no_memory", "over_budget"});
+inline constexpr auto reason_names = std::to_array<std::string_view>(
+    {"ring_full", "writer_stalled", "cannot_store", "too_large", "unsupported", "no_memory",
+     "over_budget", "cuda_graph", "gpu_failed"});
 
 // The annex is the journal: texts, gaps and triggers, in entries of whole 8-byte words. They bypass
 // the ring because they must never be dropped, and a restarted writer needs them all.

@@ -44,8 +44,9 @@ def operator(
     schema: str, run: Callable[..., object], fake: Callable[..., object] | None = None
 ) -> Any:
     name = schema.partition("(")[0]
-    any_strides = getattr(torch.Tag, "flexible_layout", None)
-    _library.define(schema, tags=[any_strides] if any_strides else [])  # type: ignore[no-untyped-call]
+    # Any strides will do, and the replay of a CUDA graph would not call `run`.
+    tags = [getattr(torch.Tag, tag, None) for tag in ("flexible_layout", "cudagraph_unsafe")]
+    _library.define(schema, tags=[tag for tag in tags if tag is not None])  # type: ignore[no-untyped-call]
     _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"tensortap::{name}", fake or (lambda *_: None), lib=_library)
     overload = getattr(torch.ops.tensortap, name).default

@@ -100,10 +100,14 @@ def scaler_checks(scaler: object) -> Any:
     return getattr(scaler, "_per_optimizer_states", None)
 
 
-def overflowed(checks: Any) -> bool | None:
-    """Whether those checks found an overflow, or None if none has run."""
-    flags = [flag for state in checks.values() for flag in state["found_inf_per_device"].values()]
-    return any(bool(flag.item()) for flag in flags) if flags else None
+def overflow_flags(checks: Any) -> list[Tensor]:
+    """One for each check that has run, and not zero if it found an overflow."""
+    return [flag for state in checks.values() for flag in state["found_inf_per_device"].values()]
+
+
+def scale_tensor(scaler: object) -> Tensor | None:
+    """What `get_scale()` would wait for. None before the first loss is scaled, or if unknown."""
+    return getattr(scaler, "_scale", None)
 
 
 # Tensors
@@ -130,6 +134,9 @@ class unobserved:
     def __exit__(self, *exception: object) -> None:
         while self._guards:
             self._guards.pop().__exit__(None, None, None)
+
+
+without_autocast: Callable[[], AbstractContextManager[object]] = _required("_C._DisableAutocast")
 
 
 def without_modes() -> AbstractContextManager[object]:
@@ -163,6 +170,11 @@ def unwrap_tensor(
 def overrides_dispatch(tensor: Tensor) -> bool:
     """Whether a subclass, and not the tensor's memory, decides what its values are."""
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def is_fake(tensor: Tensor) -> bool:
+    """Whether it only claims to be on its device."""
+    return hasattr(tensor, "fake_mode")
 
 
 def is_zero_tensor(tensor: Tensor) -> bool:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from tensortap._capture import host
 from tensortap._capture.arguments import as_bytes
-from tensortap._capture.pytorch import private
-from tensortap._recorder_ext import WANT_ALL, WANT_REDUCED, Channel
+from tensortap._capture.pytorch import devices, private
+from tensortap._recorder_ext import WANT_ALL, WANT_CUSTOM, WANT_REDUCED, Channel, DeviceValue
 
 Memory: TypeAlias = tuple[int, str, tuple[int, ...], tuple[int, ...]]
 
@@ -28,8 +28,35 @@ def _unknown_dtype(tensor: Tensor) -> _NoValues:
 
 
 def to_host(tensor: Tensor) -> Tensor:
-    """The one place where values leave an accelerator. It waits for the device."""
+    """The one place where capture waits for an accelerator."""
     return tensor.cpu()
+
+
+def _on_device(tensor: Tensor) -> DeviceValue | None:
+    """The tensor as the Recorder can take it without waiting, if it is on a GPU."""
+    if not devices.holds(tensor) or private.is_fake(tensor):
+        return None
+    with private.unobserved():
+        dense = (
+            tensor.layout == torch.strided
+            and not (tensor.is_nested or private.overrides_dispatch(tensor))
+            and not private.is_zero_tensor(tensor)
+            and tensor.untyped_storage().nbytes() != 0
+        )
+        dtype, shape = (_dtype_name(tensor), tensor.shape) if dense else ("", torch.Size())
+        return DeviceValue(devices.engine_for(tensor), tensor, dtype, shape)
+
+
+def _take_on_device(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> bool:
+    """False if the listeners need its values on the host."""
+    value = _on_device(tensor)
+    if value is None or not value.take(channel, call, provisional, WANT_ALL & ~WANT_CUSTOM):
+        return False
+    # A listener in Python gets the tensor itself, and nothing reads this memory.
+    if channel.wanted() & WANT_CUSTOM and not devices.capturing():
+        with private.unobserved():
+            channel.take_memory(tensor, _memory(tensor), call, provisional, WANT_CUSTOM)
+    return True
 
 
 def _memory(on_host: Tensor) -> Memory:
@@ -82,6 +109,8 @@ def _take_dense(channel: Channel, tensor: Tensor, call: int, provisional: bool, 
 
 
 def _take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None:
+    if _take_on_device(channel, tensor, call, provisional):
+        return
     rows = _rows(tensor) if tensor.is_nested else None
     with private.unobserved():
         if rows is not None:  # padding would distort the statistics
@@ -114,13 +143,17 @@ def take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None
 def give_weights(channel: Channel, parameter: Tensor) -> None:
     """For the mask of its gradient, which is stored whole if this fails."""
     with suppress(_NoValues, RuntimeError), private.unobserved():
-        on_host = to_host(_plain(private.unwrap_tensor(parameter)))
-        channel.give_weights(_memory(on_host))
+        weights = private.unwrap_tensor(parameter)
+        if not (devices.holds(weights) and devices.capturing()):
+            on_host = to_host(_plain(weights))
+            channel.give_weights(_memory(on_host))
 
 
 def log_tensor(log: Callable[[bytes, object], bool], name: str, tensor: Tensor) -> None:
     try:
         tensor = private.unwrap_tensor(tensor)
+        if (value := _on_device(tensor)) is not None and log(as_bytes(name), value):
+            return
         rows = _rows(tensor) if tensor.is_nested else None
         with private.unobserved():
             on_host = to_host(_plain(tensor).to_dense() if rows is None else _padded(rows))

@@ -34,7 +34,7 @@
 namespace tensortap::detail::ring {
 
 inline constexpr std::uint64_t magic = 0x676e697270617474;  // "ttapring"
-inline constexpr std::uint32_t version = 2;
+inline constexpr std::uint32_t version = 3;
 
 inline constexpr std::size_t unit = 64;  ///< the arena's grain
 inline constexpr std::size_t label_size = 48;

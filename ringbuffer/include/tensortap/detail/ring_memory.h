@@ -50,6 +50,8 @@ class Memory {
   /// Lets go of the ring. The addresses stay valid, as private zeros, for threads that are still
   /// in the middle of a record.
   void detach() noexcept;
+  /// Never unmaps, for when something outside this process may still use the addresses.
+  void keep_addresses() noexcept;
   /// In a forked child, which inherits no mapping: closes the descriptors. Never destroy it there.
   void close_after_fork() noexcept;
 

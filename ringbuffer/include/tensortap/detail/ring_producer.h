@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -27,6 +28,7 @@ class Reservation {
   /// Aligned to 64 bytes.
   [[nodiscard]] std::span<std::byte> payload() const noexcept { return payload_; }
   void commit() noexcept { finish(State::committed); }
+  void abort() noexcept { finish(State::aborted); }
 
  private:
   friend class Claim;
@@ -144,6 +146,20 @@ class Producer {
         return {ring_, head, request};
       }
     }
+  }
+
+  [[nodiscard]] Cursor head() const noexcept { return ring_.header->head.load(); }
+  /// From 0 to 1, of the arena or the descriptors, for a `head` that is less than a lap old.
+  [[nodiscard]] double share_claimed_since(Cursor earlier) const noexcept {
+    const Cursor now = head();
+    return std::max(static_cast<double>(now.position - earlier.position) / ring_.slot_count,
+                    static_cast<double>(ring_.units_between(earlier, now)) / ring_.arena_units);
+  }
+  /// Whether it is a producer that the consumer waits for.
+  [[nodiscard]] bool oldest_is_reserved() const noexcept {
+    const std::uint32_t position = ring_.header->tail.load().position;
+    const Tag tag = ring_.slot(position).tag.load();
+    return tag.position == position && tag.state == State::reserved;
   }
 
   /// Makes the consumer look at the ring and the mailbox now.
