@@ -35,7 +35,8 @@ void BackPressure::run_blocking(const std::function<void()>& wait) noexcept {
 
 std::optional<Clock::time_point> BackPressure::stalled_since() {
   const std::scoped_lock lock(mutex_);
-  if (producer_.progress() != progress_at_stall_) stall_began_.reset();
+  const bool gpu_has_resumed = gpu_stalled_ && !producer_.oldest_is_reserved();
+  if (gpu_has_resumed || producer_.progress() != progress_at_stall_) stall_began_.reset();
   return stall_began_;
 }
 
@@ -138,6 +139,7 @@ bool BackPressure::while_progressing(std::chrono::nanoseconds patience,
 }
 
 bool BackPressure::flush(std::chrono::nanoseconds patience) noexcept {
+  relieve_();
   const std::uint64_t ticket = ++mailbox_.flush_requested;
   // Closing on another thread answers too: it blanks the mailbox.
   const auto answered = [&] {

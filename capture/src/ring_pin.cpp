@@ -39,7 +39,8 @@ bool RingPin::holds(const std::shared_ptr<CopyEngine>& engine) noexcept {
 void RingPin::release(bool quiet) noexcept {
   const State state = state_.exchange(State::unavailable);
   if (state == State::untried || state == State::unavailable) return;
-  if (state == State::pinned && quiet && succeeds([&] { return engine_->unpin(arena()); })) return;
+  const auto unpin = [&] { return !engine_->capturing() && engine_->unpin(arena()); };
+  if (state == State::pinned && quiet && succeeds(unpin)) return;
   // The driver would send the trainer's own copies to that address into the ring's old pages.
   memory_.keep_addresses();
 }

@@ -167,6 +167,24 @@ TEST_F(Device, AGpuThatHangsCostsOneTimeoutAndItsRecords) {
   EXPECT_EQ(::msync(gpu.pinned.data(), gpu.pinned.size(), MS_ASYNC), 0);
 }
 
+TEST_F(Device, CaptureGoesOnOnceAStalledGpuDoes) {
+  Recorder recorder =
+      open({TensorListener("*")}, {{"gpu.async_copy", true}, {"ring.block_timeout", "20ms"}});
+  gpu.runs = false;
+  for (int step = 0; step < 8; ++step) {
+    if (step == 4) {
+      while (!gpu.under_way.empty()) gpu.complete_one();
+      gpu.runs = true;
+      recorder.set("ring.block_timeout", "60s");
+    }
+    const Scope scope = recorder.step(step);
+    take(recorder, "a", in_fragments.view());
+  }
+  recorder.close();
+  EXPECT_EQ(reader().steps("a"), (Steps{0, 1, 4, 5, 6, 7}));
+  EXPECT_EQ(reader().status().losses, (Losses{{"gpu_failed", 2}}));
+}
+
 TEST_F(Device, AFailureLosesItsOwnRecordsAndCountsEachOnce) {
   Recorder recorder = open({TensorListener("whole"), NormListener("part*")}, async_copy);
   for (int step = 0; step < 7; ++step) {

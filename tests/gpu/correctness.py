@@ -67,7 +67,7 @@ def _awkward_tensors(trial):
         "conjugate": z.conj(),
         "negative": z.conj().imag,
         "large": large,
-        "large transposed": large.T,
+        "large, transposed, far from zero": (large + 1e7).T,
         "constant": torch.full_like(x, 0.1),
         "constant with NaN": torch.where(x > 1, math.nan, 0.1),
         "all NaN": torch.full_like(x, math.nan),
