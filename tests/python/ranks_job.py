@@ -72,6 +72,8 @@ def train(path, spread, data=(0, 1), **config):
             # FSDP2 leaves the root's parameters gathered after a forward with no backward.
             with recorder.step(step, "validate"), torch.no_grad():
                 model(batch(0))
+        if "listeners" in config:
+            recorder.trigger("to be replayed")
 
 
 def log_placements(path, grid):
@@ -131,6 +133,8 @@ def main(folder):
     train(folder / "fsdp_tp", split_and_shard, (rank // 2, 2))
     # A collective in capture would never be joined by the rank that is left out.
     train(folder / "without_2", shard, (rank, RANKS), **{"capture.ranks": [0, 1, 3]})
+    window = {"type": "window", "patterns": "*"}
+    train(folder / "window", shard, (rank, RANKS), listeners=window)
     log_placements(folder / "placements", grid)
     dist.destroy_process_group()
 

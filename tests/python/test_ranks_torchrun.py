@@ -168,3 +168,8 @@ def test_the_command_shows_the_whole(runs):
     assert report("show", runs / "ddp", "act/up", 1, "--rank", "all")["stats"]["count"] == 8 * 7
     missing = tensortap("show", runs / "without_2", "grad/up.bias", "--rank", "all", status=2)
     assert "lacks the shard of rank 2" in missing.stderr
+
+
+def test_a_sharded_models_call_is_replayed_in_one_process(runs):
+    found = tt.replay(runs / "window", ranks_job.Model().double(), module="", step=2, rank=3)
+    assert (found.replayed.output, found.replayed.backward, found.not_kept) == ("same", True, [])

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tensortap._capture.pytorch.call_format import PREFIX, CallState
-from tensortap._errors import Error
+from tensortap._errors import DamageError, Error
 from tensortap._reading.reader import Reader, records_at
 from tensortap._reading.record import Record
 
@@ -50,6 +50,15 @@ class KeptStep:
             if found := self._load(stored, "tensor", self.step if step is None else step):
                 return found
         return []
+
+    def reassembled(self, shard: Record) -> Record:
+        """The tensor that the ranks hold together."""
+        try:
+            return self._reader.load(shard.name, shard.step, mode=self.mode, rank="all") or shard
+        except DamageError:
+            raise
+        except Error:  # it is no shard, or the others are missing
+            return shard
 
     def steps(self, name: str) -> list[int]:
         """Those that have `name`, or a part of it, whole."""

@@ -205,6 +205,8 @@ class Scene:
                 older.append(name)
             if not records:
                 absent.append(name)
+            elif not nn.parameter.is_lazy(parameter) and records[0].shape != parameter.shape:
+                records = [self._kept.reassembled(records[0])]
             values = self._values(records[0]) if records else parameter
             self._check(name, values, parameter)
             if records and not nn.parameter.is_lazy(parameter) and parameter.dim() > 1:
@@ -258,6 +260,6 @@ class Scene:
         if theirs is not None and not nn.parameter.is_lazy(theirs) and values.shape != theirs.shape:
             raise BadValueError(
                 f"{name} has the shape {list(values.shape)} in the run, but {list(theirs.shape)} "
-                "in the given model. Give the model that the run trained. A run of sharded "
-                "parameters cannot be replayed."
+                "in the given model. Give the model that the run trained. If it was sharded, every "
+                "rank must have kept this step."
             )

@@ -1,5 +1,6 @@
 """Keeps a call's circumstances for `replay`, wherever a WindowListener keeps its inputs."""
 
+import ctypes
 import linecache
 import sys
 from functools import partial
@@ -14,7 +15,7 @@ from tensortap._capture.pytorch import private
 from tensortap._capture.pytorch.call_format import PREFIX, CallState, describe, dtype_name, is_plain
 from tensortap._capture.pytorch.parts import input_parts
 from tensortap._capture.pytorch.places import Places
-from tensortap._recorder_ext import ModuleTap
+from tensortap._recorder_ext import WANT_ALL, ModuleTap
 
 #: Code in these folders is not the user's.
 LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/")
@@ -77,15 +78,21 @@ def _take(
         if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
             state.autocast[kind] = dtype_name(torch.get_autocast_dtype(kind))
 
-    # `buffer/*` is taken after forward has changed it. As bytes, these are no news to any analysis.
-    buffers = {}
-    with private.unobserved():
-        for key, buffer in private.members(module)[2].items():
-            if buffer is not None and _is_ordinary(buffer) and buffer.numel():
-                state.buffers[key] = dtype_name(buffer.dtype), list(buffer.shape)
-                buffers[key] = buffer.resolve_conj().contiguous().view(-1).view(torch.uint8)
-        state.random = {str(device): random_state(device).numpy().tobytes() for device in devices}
-        packed = torch.frombuffer(state.pack(), dtype=torch.uint8)
-    places.channel(name).take(packed, call, False)
+    for device in devices:
+        values = random_state(device)  # read without a Torch op, which a dispatch mode would see
+        state.random[str(device)] = ctypes.string_at(values.data_ptr(), values.numel())
+
+    # `buffer/*` is taken after forward has changed it.
+    buffers = {
+        key: buffer
+        for key, buffer in private.members(module)[2].items()
+        if buffer is not None and _is_ordinary(buffer) and buffer.numel()
+    }
+    state.buffers = {key: (dtype_name(b.dtype), list(b.shape)) for key, b in buffers.items()}
+    packed = state.pack()
+    memory = ctypes.addressof(ctypes.c_char.from_buffer(packed)), "uint8", (len(packed),), (1,)
+    places.channel(name).take_memory(packed, memory, call, False, WANT_ALL)
     for key, buffer in buffers.items():
-        places.channel(f"{name}:{key}").take(buffer, call, False)
+        with private.unobserved():  # as bytes, they are never compressed with loss
+            values = buffer.resolve_conj().contiguous().view(-1).view(torch.uint8)
+        places.channel(f"{name}:{key}").take(values, call, False)
