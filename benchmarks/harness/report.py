@@ -16,6 +16,7 @@ TABLES = {
     "kernels": ("speed", "tensor", "measured"),
     "memory": ("job", "process", "beyond the ring"),
     "growth": ("job", "measure", "ratio"),
+    "ranks": ("question", "", ""),
     "models": ("model", "mode", "step"),
     "compression": ("tensors and format", "", ""),
 }

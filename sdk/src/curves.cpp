@@ -2,7 +2,6 @@
 
 #include "findings.h"
 #include "name_tally.h"
-#include "ranks/whole_curve.h"
 #include "step_lookup.h"
 #include "step_values.h"
 #include "tensortap/detail/stat_field.h"
@@ -215,12 +214,10 @@ Curve read_curve(const RunView& run, RunView::Ranks ranks, const Selection& sele
 }
 
 Curve read_whole_curve(const RunView& run, RunView::Ranks ranks, const Selection& selection,
-                       std::string_view stat) {
+                       std::string_view stat, Incomplete incomplete) {
   const std::vector<Stint> stints = stints_of(run, ranks, selection, !stat.empty());
-  if (stat.empty()) {
-    return as_curve(whole_numbers(run, stints, selection, Incomplete::fails_if_lost));
-  }
-  StepValues<Stats> merged = whole_stats(run, stints, selection, Incomplete::fails_if_lost);
+  if (stat.empty()) return as_curve(whole_numbers(run, stints, selection, incomplete));
+  StepValues<Stats> merged = whole_stats(run, stints, selection, incomplete);
   Curve curve{std::move(merged.steps), {}};
   std::ranges::transform(merged.values, std::back_inserter(curve.values), stat_field(stat).read);
   return curve;

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ranks/whole_curve.h"
 #include "run_view.h"
 #include "step_values.h"
 
@@ -15,7 +16,7 @@ namespace tensortap::detail {
 Curve read_curve(const RunView& run, RunView::Ranks ranks, const Selection& selection,
                  std::string_view stat);
 Curve read_whole_curve(const RunView& run, RunView::Ranks ranks, const Selection& selection,
-                       std::string_view stat);
+                       std::string_view stat, Incomplete incomplete);
 
 /// What Reader::stats gives along either curve, without the steps that lack a shard.
 StepValues<Stats> read_stats_curve(const RunView& run, RunView::Ranks ranks,

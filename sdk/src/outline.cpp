@@ -64,12 +64,27 @@ Outline with_marks(std::span<const std::int64_t> steps, const std::vector<Value>
   return outline;
 }
 
+/// Reader::series, except that a step which lacks a shard is a hole in the picture.
+Curve numbers_to_draw(const Reader& reader, std::string_view name, const Query& query) {
+  if (query.rank != all_ranks) return reader.series(name, {}, query);
+  static constexpr std::array<std::optional<Kind>, 1> kinds{Kind::tensor};
+  const RunView run(reader.path());
+  Curve curve;
+  run.resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
+    const Selection selection{
+        .name = name, .mode = mode, .call = query.call, .steps = steps_of(query)};
+    curve = read_whole_curve(run, ranks, selection, {}, Incomplete::is_left_out);
+    return !curve.steps.empty();
+  });
+  return curve;
+}
+
 }  // namespace
 
 Outline outline(const Reader& reader, std::string_view name, std::span<const std::string> stats,
                 const Query& query, std::size_t buckets) {
   if (stats.empty()) {
-    const Curve all = reader.series(name, {}, query);
+    const Curve all = numbers_to_draw(reader, name, query);
     Outline result = with_marks(all.steps, all.values, buckets);
     result.curves = {keep_extremes(all.steps, all.values, buckets, std::identity{})};
     return result;

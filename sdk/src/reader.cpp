@@ -208,13 +208,14 @@ std::optional<Histogram> Reader::histogram(std::string_view name, std::int64_t s
 
 Curve Reader::series(std::string_view name, std::string_view stat, const Query& query) const {
   if (!stat.empty()) detail::stat_field(stat);  // which fails for an unknown name too
-  const auto read = query.rank == all_ranks ? detail::read_whole_curve : detail::read_curve;
   Curve curve;
   const Kinds kinds = stat.empty() ? Kinds(tensor_kinds) : Kinds(stats_kinds);
   run_->resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
     const Selection selection{
         .name = name, .mode = mode, .call = query.call, .steps = detail::steps_of(query)};
-    curve = read(*run_, ranks, selection, stat);
+    curve = query.rank == all_ranks ? detail::read_whole_curve(*run_, ranks, selection, stat,
+                                                               detail::Incomplete::fails_if_lost)
+                                    : detail::read_curve(*run_, ranks, selection, stat);
     return !curve.steps.empty();
   });
   return curve;

@@ -1,12 +1,13 @@
 """A name's histograms over time, on one axis."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensortap._errors import BadValueError
+from tensortap._errors import BadValueError, Error
 from tensortap._reading.reader import Reader
 from tensortap._reading.scope import Scope
 from tensortap._reading.statistics import Histogram
@@ -73,9 +74,21 @@ def _typical_size(histograms: list[Histogram]) -> float:
     return 1.0
 
 
+def _complete(reader: Reader, name: str, steps: list[int], scope: Scope) -> list[int]:
+    """Without the last steps, whose shards some rank has not stored. Keeps the first."""
+    while len(steps) > 1:
+        with suppress(Error):
+            reader.histogram(name, steps[-1], mode=scope.mode, rank=scope.rank)
+            break
+        steps = steps[:-1]
+    return steps
+
+
 def histogram_history(reader: Reader, name: str, scope: Scope) -> HistogramHistory:
     """From stored histograms, or else from stored tensors."""
     steps, available = _choose_steps(reader, name, scope)
+    if scope.rank == "all" and len(steps) > 1 and reader.status().state != "finished":
+        steps = _complete(reader, name, steps, scope)
     found = {
         step: histogram
         for step in steps

@@ -160,8 +160,12 @@ std::string describe_replica_mismatch(const Reader& reader) {
   const std::vector<int> ranks = reader.ranks();
   if (ranks.size() < 2) return {};
   const DamageVisitor pass_over = [](const DamageError&) {};
-  const auto mismatch = first_mismatch({reader, ranks, {}, pass_over, false});
-  return mismatch ? mismatch_text(*mismatch) : "";
+  try {
+    const auto mismatch = first_mismatch({reader, ranks, {}, pass_over, false});
+    return mismatch ? mismatch_text(*mismatch) : "";
+  } catch (const DamageError&) {
+    return {};  // the rest of a status is still worth showing
+  }
 }
 
 std::string mismatch_text(const Mismatch& mismatch) {

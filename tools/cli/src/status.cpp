@@ -1,10 +1,12 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +27,7 @@ namespace tensortap::cli {
 namespace {
 
 constexpr std::size_t most_gaps_shown = 10;
+constexpr int most_ranks_expected = 1 << 20;
 constexpr std::chrono::seconds silent_writer{10};
 
 std::vector<Json::Member> members_of_state(RunState state, const Counts& counts) {
@@ -84,6 +87,34 @@ void print_ranks(const Status& status) {
   }
   print_line();
   table.print();
+}
+
+/// Those that should record, by the first rank's account, and have no part in the run.
+std::vector<int> absent_ranks(const Reader& reader, const Status& status) {
+  if (status.ranks.empty()) return {};
+  const RankStatus& first = status.ranks.front();
+  const auto info =
+      detail::read_attempt_info(detail::attempt_folder(reader.path(), {first.rank, first.attempt}));
+  const auto settings = nlohmann::json::parse(info.settings);
+  const auto chosen =
+      settings.value(nlohmann::json::json_pointer("/capture/ranks"), nlohmann::json());
+  std::vector<int> absent;
+  for (int rank = 0; rank < std::min(info.world_size, most_ranks_expected); ++rank) {
+    if (chosen.is_array() && std::find(chosen.begin(), chosen.end(), rank) == chosen.end())
+      continue;
+    if (!std::ranges::binary_search(status.ranks, rank, {}, &RankStatus::rank))
+      absent.push_back(rank);
+  }
+  return absent;
+}
+
+void print_absent(std::span<const int> ranks) {
+  constexpr std::size_t most_shown = 8;
+  if (ranks.empty()) return;
+  const auto shown = ranks.first(std::min(ranks.size(), most_shown));
+  print_line(fmt::format("{} of the job never opened the run, or not yet: {}{}",
+                         counted(ranks.size(), "rank"), fmt::join(shown, ", "),
+                         shown.size() < ranks.size() ? ", ..." : ""));
 }
 
 /// What is wrong with each rank now, a sentence each.
@@ -179,6 +210,7 @@ Exit status(const Options& options) {
                            status.abandoned,
                            status.pending > 0 ? fmt::format(", {} pending", status.pending) : ""));
     if (!status.ranks.empty()) print_ranks(status);
+    print_absent(absent_ranks(reader, status));
     if (!problems.empty()) print_line();
     for (const std::string& problem : problems) print_line(problem);
     alerts.print(options.run);

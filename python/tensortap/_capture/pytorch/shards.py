@@ -37,13 +37,20 @@ def logging(session: Session, name: bytes, dtensor: object) -> Iterator[None]:
 
 
 def _attributes(dtensor: Any) -> str:
-    in_order = private.is_sharded_in_mesh_order(dtensor)
-    return _describe(dtensor.device_mesh, dtensor.placements, tuple(dtensor.shape), in_order)
+    mesh, in_order = dtensor.device_mesh, private.is_sharded_in_mesh_order(dtensor)
+    # Meshes compare equal whatever this process's place in them, which a new group may change.
+    coordinate = None if (found := mesh.get_coordinate()) is None else tuple(found)
+    return _describe(mesh, coordinate, dtensor.placements, tuple(dtensor.shape), in_order)
 
 
 @lru_cache(maxsize=4096)
-def _describe(mesh: Any, placements: Sequence[Any], shape: tuple[int, ...], in_order: bool) -> str:
-    coordinate = mesh.get_coordinate()
+def _describe(
+    mesh: Any,
+    coordinate: tuple[int, ...] | None,
+    placements: Sequence[Any],
+    shape: tuple[int, ...],
+    in_order: bool,
+) -> str:
     if coordinate is None:  # outside the mesh, the local tensor is empty
         return json.dumps({"shard": None})
     slices: list[_Stretches] | None = [[(0, extent)] for extent in shape] if in_order else None

@@ -69,7 +69,7 @@ def status_rows(label: str, status: Status, rate: float | None, faults: int) -> 
     ]
     troubles = [
         f"rank {rank.rank}: {printable(rank.cause or rank.problem)}"
-        for rank in status.ranks
+        for rank in sorted(status.ranks, key=lambda rank: rank.rank != status.first_crashed)
         if rank.cause or rank.problem
     ][:2]
     if faults:
