@@ -2,13 +2,16 @@
 
 import dataclasses
 import fcntl
+import json
 import os
 import shutil
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
 import ranks_job
 import torch
+from browser import serving
 from command_line import report, tensortap
 from launcher import torchrun
 from ranks_job import RANKS, STEPS, WHOLE
@@ -173,3 +176,17 @@ def test_the_command_shows_the_whole(runs):
 def test_a_sharded_models_call_is_replayed_in_one_process(runs):
     found = tt.replay(runs / "window", ranks_job.Model().double(), module="", step=2, rank=3)
     assert (found.replayed.output, found.replayed.backward, found.not_kept) == ("same", True, [])
+
+
+def test_the_dashboard_shows_the_whole_or_else_the_lowest_rank(runs):
+    with serving(runs / "fsdp") as url:
+
+        def ask(what, name):
+            with urlopen(f"{url.rstrip('/')}/api/{what}?rank=all&name={name}") as response:
+                return json.load(response)
+
+        assert ask("tensor", "grad/up.weight")["shape"] == [7, 5]
+        assert ask("tensor", "act/up")["shape"] == [2, 7]
+        for name, rank in ("grad_norm/__all__", "all"), ("loss", 0):
+            values = tt.Reader(runs / "fsdp").series(name, rank=rank)[1]
+            assert ask("curves", name)["curves"]["value"][1] == values.tolist()

@@ -17,7 +17,7 @@ __all__ = [
     "Record",
     "Stats",
     "Status",
+    "Trigger",
     "diagnose",
     "diff",
-    "Trigger",
 ]
