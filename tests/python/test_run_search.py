@@ -1,4 +1,4 @@
-"""How `tensortap run` finds a script's models and steps. These scripts run in the test's process."""
+"""How `tensortap run` finds a script's models and steps. These scripts run in this process."""
 
 import gc
 import weakref

@@ -101,14 +101,14 @@ class Search:
 
         def restore() -> None:
             if nn.Module.__call__ is call:  # else somebody has wrapped it in turn
-                nn.Module.__call__ = original
+                nn.Module.__call__ = original  # type: ignore[method-assign]
 
         @torch.compiler.disable  # type: ignore[untyped-decorator]
         def updated(optimizer: Optimizer, args: object, kwargs: object) -> None:
             self._guarded(self._updated, optimizer)
 
         private.never_compile_alone(call.__code__)
-        nn.Module.__call__ = call
+        nn.Module.__call__ = call  # type: ignore[method-assign]
         self._restore_call = restore
         # It stays for good: to remove it from inside itself would break PyTorch's loop over hooks.
         self._update_hook = self._update_hook or register_optimizer_step_post_hook(updated)

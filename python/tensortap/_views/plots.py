@@ -42,7 +42,7 @@ def _pixels(ax: Axes) -> tuple[int, int]:
 def _step_edges(steps: NDArray[np.int64] | list[int], width: int) -> NDArray[np.float64]:
     """Each column reaches to the next."""
     last = max(float(np.median(np.diff(steps))), width) if len(steps) > 1 else width
-    return np.append(np.asarray(steps, np.float64), steps[-1] + last) - 0.5
+    return np.append(np.asarray(steps, np.float64) - 0.5, float(steps[-1]) + last - 0.5)
 
 
 def _name_steps(ax: Axes) -> None:
@@ -80,8 +80,8 @@ def plot_heatmap(
     marks = np.bitwise_or.reduceat(overview.marks, starts)
     grid = _step_edges(overview.steps, overview.width), np.append(starts, count) - 0.5
     style = _colours(values)
-    if isinstance(style["norm"], colors.LogNorm):  # which would draw a zero as missing
-        values = np.where(values == 0, style["norm"].vmin / 2, values.astype(np.float64))
+    if isinstance(norm := style["norm"], colors.LogNorm) and norm.vmin:  # it hides a zero
+        values = np.where(values == 0, norm.vmin / 2, values.astype(np.float64))
     mesh = ax.pcolormesh(*grid, values, **style)
     ax.figure.colorbar(mesh, ax=ax, label=stat or "value")
 
@@ -132,7 +132,7 @@ def plot_curves(
         label = " " * name.startswith("_") + _label(name)
         (line,) = ax.plot(steps, values, ".-" if steps.size < 50 else "-", lw=1.2, label=label)
         if marked:
-            on_top = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+            on_top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(marked, [1] * len(marked), "x", color=line.get_color(), **on_top)
     if len(outlines) <= 12:
         ax.legend(fontsize="small")
@@ -150,7 +150,7 @@ def plot_histograms(reader: Reader, name: str, scope: Scope, ax: Axes | None) ->
     mesh = ax.pcolormesh(_step_edges(history.steps, 1), history.edges, shares, norm=norm)
     ax.figure.colorbar(mesh, ax=ax, label="share of the finite values")
     marked = [step for step, bad in zip(history.steps, history.non_finite, strict=True) if bad]
-    on_top = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+    on_top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
     ax.plot(marked, [1] * len(marked), "x", color=_MARK_COLOURS[NAN][1], **on_top)
     places, labels = zip(*history.ticks(), strict=True)
     ax.set_yticks(places, labels)

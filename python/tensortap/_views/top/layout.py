@@ -116,7 +116,7 @@ def heading_rows(table: Table, choices: Choices, width: int) -> list[Row]:
 def _sparkline(line: Line, bars: str, width: int) -> Row:
     heights = line.values.astype(np.float64)
     finite = heights[~np.isnan(heights)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     if low > 0 and high > 100 * low:
         heights, low, high = np.log(heights), math.log(low), math.log(high)
     # Wobbles of a few per cent must not look like spikes.
