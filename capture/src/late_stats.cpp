@@ -21,18 +21,13 @@ Stats stats_of_row(const Summary& row) noexcept {
   if (finite <= 0) return stats;
   stats.min = row.min;
   stats.max = row.max;
-  long double mean = row.mean;  // whose range holds the square of any double
-  long double deviation = row.std;
-  if (row.averaged > finite) {
-    // Takes the copies of `max` out again: Chan's update, solved for one of its sides.
-    const long double ratio = static_cast<long double>(row.averaged) / finite;
-    const long double gap = (mean - row.max) * ratio;
-    const long double variance = (deviation * deviation * ratio) - (gap * gap * (1 - (1 / ratio)));
-    mean = row.max + gap;
-    deviation = std::sqrt(std::max(variance, 0.0L));
-  }
-  stats.mean = std::min(std::max(static_cast<double>(mean), row.min), row.max);
-  stats.std = row.min == row.max ? 0 : std::min(static_cast<double>(deviation), stats.absmax());
+  // Takes the copies of `max` out again: Chan's update, solved for one of its sides.
+  const double ratio = row.averaged / finite;
+  const double gap = row.mean * ratio;
+  const double variance = (row.std * row.std * ratio) - (gap * gap * (1 - (1 / ratio)));
+  const double mean = ((row.max / row.unit) + gap) * row.unit;
+  stats.mean = std::min(std::max(mean, row.min), row.max);
+  stats.std = std::min(std::sqrt(std::max(variance, 0.0)) * row.unit, stats.absmax());
   return stats;
 }
 

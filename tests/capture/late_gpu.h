@@ -142,16 +142,18 @@ class LateTensor final : public detail::DeviceTensor {
     const Stats stats = compute_stats(view_);
     const auto real = [](std::uint64_t count) { return static_cast<double>(count); };
     auto result = std::make_unique<LateSummaries>(engine->stream());
-    result->row = {real(stats.nan),
-                   real(stats.posinf),
-                   real(stats.neginf),
-                   real(stats.zero),
-                   stats.min,
-                   stats.max,
-                   stats.mean,
-                   stats.std,
-                   real(stats.count - stats.nan - stats.posinf - stats.neginf),
-                   real(stats.count)};
+    const double finite = real(stats.count - stats.nan - stats.posinf - stats.neginf);
+    result->row = {.nan = real(stats.nan),
+                   .posinf = real(stats.posinf),
+                   .neginf = real(stats.neginf),
+                   .zero = real(stats.zero),
+                   .min = stats.min,
+                   .max = stats.max,
+                   .unit = 1,
+                   .mean = stats.mean - stats.max,
+                   .std = stats.std,
+                   .averaged = finite,
+                   .count = real(stats.count)};
     return result;
   }
   std::unique_ptr<detail::Transfer> copy(std::uint64_t offset, std::size_t size,

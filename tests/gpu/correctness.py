@@ -48,6 +48,7 @@ class Trial:
 
 
 def _awkward_tensors(trial):
+    torch.manual_seed(0)
     x = trial.randn(5, 6, 7, 8)
     spoiled = x.flatten().clone()
     spoiled[::3], spoiled[1::7], spoiled[2::11], spoiled[5::13] = math.nan, math.inf, -math.inf, 0
@@ -75,6 +76,7 @@ def _awkward_tensors(trial):
         "near overflow": x.sign() * 3e38,
         "denormal": x * 1e-42,
         "huge float64": spoiled.double() * 1e307,
+        "widest float64": x.double().sign() * 1.7e308,
         "tiny float64": spoiled.double() * 1e-300,
         "zeros float64": torch.zeros_like(x).double(),
         "bool": x > 0,
@@ -99,6 +101,13 @@ def values_of_every_kind(trial):
         assert_statistics(trial.run.stats(f"act/{name}", 0), tensor, name)
         assert_same_bits(trial.run.load(f"act/{name}", 1), tensor, name)
     assert_same_bits(trial.run.load("sparse", 0), cases["bool"].float(), "sparse")
+
+
+def torch_ops_read_no_value(trial):
+    """A meta tensor has none, so any op that would wait for one raises."""
+    for tensor in _awkward_tensors(trial).values():
+        if tensor.numel():
+            summaries.summarise(torch.empty_like(tensor, device="meta"), False)
 
 
 def side_streams_and_in_place_ops(trial):
@@ -307,7 +316,7 @@ def without_triton(trial):
 
 
 def interrupted(trial):
-    """Ctrl-C that strikes inside capture's own Python code reaches the trainer, and loses nothing."""
+    """Ctrl-C inside capture's own Python code reaches the trainer, and loses nothing."""
     x, start = trial.randn(100), devices.CopyEngine.copy
     strikes = [KeyboardInterrupt]
 
@@ -354,4 +363,13 @@ CHECKS = [
         cuda_graphs,
     )
     for settings in (_DEFAULT, _BOTH)
-] + [(check, _BOTH) for check in (without_triton, interrupted, pinning, compiled_with_cuda_graphs)]
+] + [
+    (check, _BOTH)
+    for check in (
+        torch_ops_read_no_value,
+        without_triton,
+        interrupted,
+        pinning,
+        compiled_with_cuda_graphs,
+    )
+]

@@ -1,8 +1,10 @@
 """The device that the checks run on: a real GPU, or the CPU standing in for a slow one."""
 
 import random
+import sys
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 
@@ -63,9 +65,18 @@ class SimulatedGpu:
 
     @contextmanager
     def never_waited_for(self):
+        item = torch.Tensor.item
+
+        def counted_item(tensor):
+            caller = sys._getframe(1)
+            ours = caller.f_globals["__name__"].startswith("tensortap.")
+            self._waits += ours or caller.f_code.co_name == "get_scale"
+            return item(tensor)
+
         self._stopped, before = True, self._waits
         try:
-            yield
+            with mock.patch.object(torch.Tensor, "item", counted_item):
+                yield
         finally:
             self._stopped = False
         assert self._waits == before, "the host waited for the GPU"

@@ -48,20 +48,19 @@ at::Tensor summary_of(const at::Tensor& piece) {
   const at::Tensor counts = count_special(values);
   // Selecting the finite values would wait for their number, so the largest stands in for the rest.
   const at::Tensor lowered = values.nan_to_num(-infinity, -infinity, -infinity);
-  const at::Tensor filled =
-      at::where(lowered.eq(-infinity), lowered.max(), lowered).to(at::kDouble);
-  const auto [low, high] = at::aminmax(filled);
-  at::Tensor scale;  // the squares of float64 could overflow or vanish
-  if (values.scalar_type() == at::kDouble) {
-    scale = low.neg().maximum(high).clamp_min(std::numeric_limits<double>::min());
+  const at::Tensor filled = at::where(lowered.eq(-infinity), lowered.max(), lowered);
+  const auto [least, most] = at::aminmax(filled);
+  const at::Tensor extremes = at::stack({least, most}).to(at::kDouble);
+  at::Tensor high = extremes.narrow(0, 1, 1);  // with a dimension, so subtracting it gives float64
+  at::Tensor unit = extremes.new_ones({});
+  if (values.scalar_type() == at::kDouble) {  // whose squares could overflow or vanish
+    unit = extremes.abs().max().clamp_min(std::numeric_limits<double>::min());
+    filled.div_(unit);
+    high = high.div(unit);
   }
-  auto [deviation, mean] = at::std_mean(scale.defined() ? filled.div(scale) : filled, false);
-  if (scale.defined()) {
-    deviation = deviation.mul(scale);
-    mean = mean.mul(scale);
-  }
-  const at::Tensor count = low.new_full({}, values.numel());
-  return at::cat({counts, at::stack({low, high, mean, deviation, count, count})});
+  const auto [deviation, mean] = at::std_mean(filled.sub(high), false);
+  const at::Tensor count = extremes.new_full({}, values.numel());
+  return at::cat({counts, extremes, at::stack({unit, mean, deviation, count, count})});
 }
 
 void add_summaries(const at::Tensor& tensor, std::vector<at::Tensor>& rows) {

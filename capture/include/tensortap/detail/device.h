@@ -15,8 +15,10 @@ namespace tensortap::detail {
 /// What a device reports of some of a tensor's values.
 struct Summary {
   double nan, posinf, neginf, zero;
-  double min, max;   ///< of the finite values, if there are any
-  double mean, std;  ///< of `averaged` values: the finite ones, and for the rest copies of `max`
+  double min, max;  ///< of the finite values, if there are any
+  double unit;
+  /// Of (value - max) / unit, over `averaged` values: the finite ones, and copies of `max`.
+  double mean, std;
   double averaged;
   double count;
 };

@@ -61,12 +61,14 @@ def _summary(piece: Tensor) -> Tensor:
     # Selecting the finite values would wait for their number. So the largest of them stands in
     # for the others, and the host takes it out of the mean and the deviation again.
     lowered = values.nan_to_num(-math.inf, -math.inf, -math.inf)
-    filled = torch.where(lowered == -math.inf, lowered.max(), lowered).double()
-    low, high = torch.aminmax(filled)
+    filled = torch.where(lowered == -math.inf, lowered.max(), lowered)
+    extremes = torch.stack(torch.aminmax(filled)).double()
+    high = extremes[1:]  # with a dimension, so that subtracting it gives float64
     if values.dtype == torch.float64:  # whose squares could overflow or vanish
-        scale = torch.maximum(-low, high).clamp(min=torch.finfo(torch.float64).tiny)
-        std, mean = (each * scale for each in torch.std_mean(filled / scale, correction=0))
+        unit = extremes.abs().max().clamp(min=torch.finfo(torch.float64).tiny)
+        filled, high = filled.div_(unit), high / unit
     else:
-        std, mean = torch.std_mean(filled, correction=0)
-    count = low.new_full([], values.numel())
-    return torch.cat([counts, torch.stack([low, high, mean, std, count, count])])
+        unit = extremes.new_ones([])
+    std, mean = torch.std_mean(filled - high, correction=0)
+    count = extremes.new_full([], values.numel())
+    return torch.cat([counts, extremes, torch.stack([unit, mean, std, count, count])])

@@ -11,7 +11,7 @@ from torch import Tensor
 BLOCK, WARPS = 2048, 8
 #: Each program gives a row, which the host has to merge, so it gets several blocks.
 LEAST_BLOCKS = 8
-_FIELDS = 10  # of detail::Summary
+_FIELDS = 11  # of detail::Summary
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -60,7 +60,7 @@ def kernel(values, size, rows, block: tl.constexpr):  # type: ignore[no-untyped-
     gap = lane_mean - mean
     spread = tl.sum(squares - total * shift + weight * gap * gap, 0)
 
-    row = rows + tl.program_id(0) * 10
+    row = rows + tl.program_id(0) * 11
     nan_count = tl.sum(nan.to(tl.float64), 0)
     posinf_count = tl.sum(posinf.to(tl.float64), 0)
     neginf_count = tl.sum(neginf.to(tl.float64), 0)
@@ -69,11 +69,13 @@ def kernel(values, size, rows, block: tl.constexpr):  # type: ignore[no-untyped-
     tl.store(row + 2, neginf_count)
     tl.store(row + 3, tl.sum(zero.to(tl.float64), 0))
     tl.store(row + 4, tl.min(low, 0).to(tl.float64))
-    tl.store(row + 5, tl.max(high, 0).to(tl.float64))
-    tl.store(row + 6, mean)
-    tl.store(row + 7, tl.sqrt(tl.maximum(spread, 0.0) / tl.maximum(averaged, 1.0)))
-    tl.store(row + 8, averaged)
-    tl.store(row + 9, averaged + nan_count + posinf_count + neginf_count)
+    largest = tl.max(high, 0).to(tl.float64)
+    tl.store(row + 5, largest)
+    tl.store(row + 6, 1.0)
+    tl.store(row + 7, mean - largest)
+    tl.store(row + 8, tl.sqrt(tl.maximum(spread, 0.0) / tl.maximum(averaged, 1.0)))
+    tl.store(row + 9, averaged)
+    tl.store(row + 10, averaged + nan_count + posinf_count + neginf_count)
 
 
 def _without_gaps(tensor: Tensor) -> Tensor:
@@ -97,6 +99,7 @@ def summarise(tensor: Tensor) -> Tensor:
     size = values.numel()
     programs = min(-(-size // (LEAST_BLOCKS * BLOCK)), _most_programs(values.device))
     rows = values.new_empty([programs, _FIELDS], dtype=torch.float64)
-    with torch.cuda.device_of(values):  # Triton launches on the current device
+    # Triton launches on the current device.
+    with torch.cuda.device_of(values):  # type: ignore[no-untyped-call]
         kernel[(programs,)](values, size, rows, block=BLOCK, num_warps=WARPS, enable_fp_fusion=True)
     return rows
