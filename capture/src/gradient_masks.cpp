@@ -129,7 +129,7 @@ GradientMasks::Entry* GradientMasks::look_up(const Site& gradient, const Selecti
 }
 
 GradientMasks::Entry* GradientMasks::add(const Site& gradient, const SelectiveGradRule& rule,
-                                         Mask mask) {
+                                         Mask&& mask) {
   const std::scoped_lock lock(mutex_);
   return &entries_.try_emplace({&gradient, rule.init_method, rule.fraction}, std::move(mask))
               .first->second;

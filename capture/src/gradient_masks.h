@@ -59,7 +59,7 @@ class GradientMasks {
   using Key = std::tuple<const Site*, MaskMethod, double>;
 
   Entry* look_up(const Site& gradient, const SelectiveGradRule& rule);
-  Entry* add(const Site& gradient, const SelectiveGradRule& rule, Mask mask);
+  Entry* add(const Site& gradient, const SelectiveGradRule& rule, Mask&& mask);
 
   std::mutex mutex_;
   std::map<Key, Entry> entries_;

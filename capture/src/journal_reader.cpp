@@ -20,7 +20,7 @@ void JournalReader::catch_up() {
   if (size <= read_) return;
   size = std::min(size, memory_.allocated_annex());
   while (read_ + sizeof(wire::EntryHead) <= size) {
-    wire::EntryHead head{};
+    wire::EntryHead head{.type = wire::EntryType::text, .size = 0};
     std::memcpy(&head, ring.annex + read_, sizeof(head));
     if (wire::entry_size(head.size) > size - read_) return;
     const std::byte* body = ring.annex + read_ + sizeof(head);

@@ -80,6 +80,7 @@ TEST_F(Transport, AReaderThatRacesManyProducersSeesEachTensorOnceAndWhole) {
   std::jthread trainer([&] {
     {
       std::vector<std::jthread> threads;
+      threads.reserve(thread_count);
       for (int thread = 0; thread < thread_count; ++thread) {
         threads.emplace_back([&, thread] {
           for (std::int64_t step = 0; step < step_count; ++step) {
@@ -197,6 +198,7 @@ TEST_F(Transport, ClosingUnderOtherThreadsKeepsAllThatTheyWereToldWasRecorded) {
   std::atomic<std::uint64_t> recorded = 0;
   {
     std::vector<std::jthread> threads;
+    threads.reserve(3);
     for (int thread = 0; thread < 3; ++thread) {
       threads.emplace_back([&] {
         while (recorder.log("x", 1.0, 0) == Outcome::recorded) ++recorded;

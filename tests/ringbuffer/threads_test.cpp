@@ -21,6 +21,7 @@ TEST(Threads, EveryRecordOfEveryProducerArrivesOnceWholeAndInOrder) {
   std::atomic<int> found_full = 0;
 
   std::vector<std::jthread> threads;
+  threads.reserve(thread_count);
   for (std::uint64_t thread = 0; thread < thread_count; ++thread) {
     threads.emplace_back([&, thread] {
       std::mt19937 random(thread);

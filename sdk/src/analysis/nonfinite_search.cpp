@@ -31,7 +31,7 @@ const NonfiniteSearch::Sighting* NonfiniteSearch::Course::first_real_gradient() 
     }
     // A scaler that was not attached shows as an overflow that ends, and has spoiled nothing.
     std::int64_t last = first.step;
-    while (++at != gradients.end() && at->first - 1 == last) last = at->first;
+    for (++at; at != gradients.end() && at->first - 1 == last; ++at) last = at->first;
     const bool spoiled = grave && (grave->step <= last || grave->step - 1 == last);
     if (spoiled || last == last_gradient_step || last - first.step >= longest_unseen_overflow) {
       return &first;
