@@ -35,8 +35,8 @@ class BackPressure {
   void wait_for_relief(std::chrono::nanoseconds patience) noexcept;
 
   /// For when `try_claim` has failed. If this fails too, it sets `reason`.
-  ring::Claim claim_when_full(ring::Request request, FullPolicy policy,
-                              wire::Reason& reason) noexcept;
+  [[gnu::noinline]] ring::Claim claim_when_full(ring::Request request, FullPolicy policy,
+                                                wire::Reason& reason) noexcept;
 
   /// Whether all that was recorded is stored. Gives up after `patience` without progress.
   bool flush(std::chrono::nanoseconds patience) noexcept;

@@ -114,7 +114,8 @@ Outcome Emitter::take(Site& site, const Source& source, const Moment& moment, Ta
   reduction.shape.assign(source.shape.begin(), source.shape.end());
   const bool late = stats && source.device != nullptr;
   reduction.stats = stats && !late ? std::optional(stats_of(source)) : std::nullopt;
-  reduction.late = late ? devices_.summarise(*source.device, moment.plan->fused_stats) : nullptr;
+  reduction.late.reset();
+  if (late) reduction.late = devices_.summarise(*source.device, moment.plan->fused_stats);
   reduction.histogram.clear();
   if (histogram) encode_histogram(source, reduction.histogram);
   if (!take.provisional) return join(outcome, send_reduction(reduction));

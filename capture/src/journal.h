@@ -47,7 +47,7 @@ class Journal {
   void close() noexcept;
 
  private:
-  std::uint32_t define_name(Site& site) noexcept;
+  [[gnu::noinline]] std::uint32_t define_name(Site& site) noexcept;
   std::uint32_t add_text(std::string_view text) noexcept;
   wire::GapEntry* gap_for(Site& site, const wire::Label& label, wire::Reason reason);
   /// Null if there is no room.

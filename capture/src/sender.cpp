@@ -29,7 +29,8 @@ ring::Label as_ring_label(const wire::Label& label) noexcept {
 }
 
 /// Like copy_row_major, but either end may split an element.
-void copy_bytes(const TensorView& part, std::uint64_t offset, std::span<std::byte> out) noexcept {
+[[gnu::noinline]] void copy_bytes(const TensorView& part, std::uint64_t offset,
+                                  std::span<std::byte> out) noexcept {
   const std::size_t element = element_size(part.dtype);
   while (!out.empty()) {
     const std::size_t inside = offset % element;
@@ -75,7 +76,7 @@ Sender::Sender(Session& session, const Host& host, Warnings& warnings)
           static_cast<std::uint32_t>(std::min(producer_.arena_size() / 8, largest_fragment) /
                                      wire::fragment_grain * wire::fragment_grain)) {}
 
-inline Room Sender::reserve(ring::Claim& claim, const Message& message) const noexcept {
+Room Sender::reserve(ring::Claim& claim, const Message& message) const noexcept {
   const wire::Label& label = message.label;
   Room room{.reservation = claim.reserve(as_ring_label(label)), .data = {}};
   const std::span<std::byte> payload = room.reservation.payload();
@@ -161,7 +162,8 @@ Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
   return Outcome::recorded;
 }
 
-Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
+// Flattened, so that a host's record pays nothing for the code that it shares with a GPU's.
+[[gnu::flatten]] Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
   std::uint64_t size = 0;
   for (const TensorView& part : message.parts) size += part.byte_count();
   return send_by(site, message, size, policy, [&](Room& room) {
@@ -182,7 +184,8 @@ Outcome Sender::give_up(Site& site, wire::Label label, wire::Reason reason) noex
   return drop(site, label, reason);
 }
 
-Outcome Sender::drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept {
+[[gnu::noinline]] Outcome Sender::drop(Site& site, const wire::Label& label,
+                                       wire::Reason reason) noexcept {
   journal_.drop(site, label, reason);
   if (reason == wire::Reason::no_memory) {
     warnings_.once("no_memory", [] {

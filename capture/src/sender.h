@@ -56,8 +56,8 @@ class Sender {
   Outcome send_by(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
                   const Deliver& deliver) noexcept;
   template <typename Deliver>
-  Outcome send_fragments(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
-                         const Deliver& deliver) noexcept;
+  [[gnu::noinline]] Outcome send_fragments(Site& site, Message& message, std::uint64_t size,
+                                           FullPolicy policy, const Deliver& deliver) noexcept;
   /// Reserves, and writes what comes before the data.
   Room reserve(ring::Claim& claim, const Message& message) const noexcept;
   Outcome drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;
