@@ -1,6 +1,8 @@
 """Records a small run with every kind of record, and writes down what it must contain.
 
-    python tests/conformance/make_run.py tests/conformance/runs/<a new name>
+    python - tests/conformance/runs/<a new name> < tests/conformance/make_run.py
+
+Read from standard input, it leaves no path of its machine in the run.
 
 What is expected comes from the inputs, never from reading the run. A stored run is never made
 again or changed: a new kind of record gets a new one beside it.
@@ -14,6 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.distributed.tensor import DTensor, Shard, init_device_mesh
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import tensortap as tt
 
@@ -27,6 +31,7 @@ CONFIG = {
     "compression": [{"format": name, "param_filter": f"compressed/{name}"} for name in FORMATS],
     "selective_grad": {"init_method": "from_zeros"},
 }
+WHOLE = torch.arange(6.0).reshape(3, 2)
 records = []
 
 
@@ -73,9 +78,11 @@ def record_reductions():
     bins = [[-3, -2.875, 1], [0, 5e-324, 1], [1, 1.0625, 1], [6, 6.25, 1]]
     expect("act/reduced", tensor, "histogram", histogram=counts | {"bins": bins})
 
-    sparse = torch.tensor([[0, 2.0], [3, 0], [0, 0]]).to_sparse()
+    sparse = torch.tensor([[0, 4.0], [3, 0], [0, 0]]).to_sparse()
     tt.tap("sparse", sparse)
     expect("act/sparse", sparse, bytes=as_hex(sparse.values()), indices=[0, 1, 1, 0])
+    for name in ("norm/act/sparse", "norm/__all__"):
+        expect(name, torch.tensor(5, dtype=torch.float64))
 
 
 def record_gradient(recorder):
@@ -90,6 +97,28 @@ def record_gradient(recorder):
     expect("grad/weight", model.weight.grad * mask, mask=as_hex(mask), lossy=True)
 
 
+class Power(torch.nn.Module):
+    def forward(self, x, exponent):
+        return x**exponent
+
+
+def record_call(recorder):
+    """The bytes of `__call__/*` are checked by replaying them: only they hold the exponent."""
+    model, x = Power(), torch.tensor([1.0, 2])
+    recorder.attach(model)
+    expect("input/__root__", x, step=1, attempt=1)
+    expect("act/__root__", model(x, 3), step=1, attempt=1)
+
+
+def record_shard(recorder, rank, rows, **fields):
+    torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+    mesh = init_device_mesh("cpu", (2,))
+    whole = DTensor.from_local(rows, mesh, [Shard(0)], shape=WHOLE.shape, stride=WHOLE.stride())
+    recorder.log("sharded", whole, step=0)
+    torch.distributed.destroy_process_group()
+    expect("sharded", rows, rank=rank, **fields)
+
+
 def main(folder):
     run = folder / "run"
     folder.mkdir(parents=True)
@@ -97,6 +126,7 @@ def main(folder):
         tt.TensorListener(["act/sparse", "grad/*"]),
         tt.StatsListener("act/reduced"),
         tt.HistogramListener("act/reduced"),
+        tt.NormListener("act/sparse"),
     ]
     with tt.Recorder(run, listeners, config=CONFIG) as recorder:
         with recorder.step(0):
@@ -110,21 +140,25 @@ def main(folder):
         recorder.set("ring.on_full", "drop")
         recorder.log("too large", torch.zeros(100_000), step=9)
 
-    with tt.Recorder(run, tt.WindowListener("act/*", steps=2), config=CONFIG) as recorder:
+    window = tt.WindowListener(["act/*", "input/*"], steps=2)
+    with tt.Recorder(run, window, config=CONFIG) as recorder:
         log(recorder, "twice", torch.tensor([9.0]), step=0, attempt=1)
+        record_shard(recorder, 0, WHOLE[:2], attempt=1)
         with recorder.step(1):
-            expect("act/kept", tt.tap("kept", torch.ones(3)), step=1, attempt=1)
+            record_call(recorder)
             recorder.trigger("to keep it")
             log(recorder, "diverged", torch.tensor(np.nan), step=1, attempt=1)
 
-    os.environ.update(RANK="1", WORLD_SIZE="2")
-    with tt.Recorder(run, config=CONFIG) as recorder:
-        log(recorder, "twice", torch.tensor([-1.0]), step=0, rank=1)
+        os.environ.update(RANK="1", WORLD_SIZE="2")
+        with tt.Recorder(run, config=CONFIG) as other:
+            log(other, "twice", torch.tensor([-1.0]), step=0, rank=1)
+            record_shard(other, 1, WHOLE[2:])
 
     expected = {
         "series": {"name": "loss", "steps": 1024, "slope": 0.5},
         "gaps": [{"name": "too large", "first_step": 9, "count": 1, "reason": "too_large"}],
-        "alerts": [["nonfinite", "diverged", 1]],
+        "alerts": [["nonfinite", "act/reduced", 0], ["nonfinite", "diverged", 1]],
+        "whole": {"name": "sharded", "shape": list(WHOLE.shape), "bytes": as_hex(WHOLE)},
     }
     lines = ",\n".join(map(json.dumps, records))
     text = f'{json.dumps(expected)[:-1]},\n"records": [\n{lines}\n]}}\n'

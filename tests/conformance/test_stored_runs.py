@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 import pyarrow
 import pytest
+from make_run import Power
 
 import tensortap as tt
 
@@ -44,7 +45,7 @@ def test_the_reader_gives_what_was_recorded(folder):
     assert subprocess.run(["tensortap", "verify", run.path], capture_output=True).returncode == 0
 
     for record in run.follow(from_start=True):
-        if record.name == series["name"]:
+        if record.name == series["name"] or record.name.startswith("__call__/"):
             continue
         want = wanted.pop(tuple(getattr(record, field) for field in IDENTITY))
         assert (record.dtype, list(record.shape)) == (want["dtype"], want["shape"])
@@ -67,6 +68,14 @@ def test_the_reader_gives_what_was_recorded(folder):
                 None if record.mask is None else record.mask.tobytes().hex()
             )
     assert wanted == {}
+
+
+def test_shards_make_their_whole_and_a_kept_call_replays(folder):
+    want = expected_of(folder)[0]["whole"]
+    whole = tt.Reader(folder / "run").load(want["name"], 0, rank="all")
+    assert (list(whole.shape), whole.numpy().tobytes().hex()) == (want["shape"], want["bytes"])
+    replayed = tt.replay(folder / "run", Power(), module="__root__", step=1).replayed
+    assert replayed["output"] == "same"
 
 
 def decoders_in_the_docs():
@@ -127,6 +136,9 @@ def test_plain_h5py_and_the_docs_give_what_was_recorded(folder):
         row = rows[0]
         if row["name"] == series["name"]:
             assert row["value"] == row["step"] * series["slope"]
+            continue
+        if row["name"].startswith("__call__/"):
+            assert json.loads(row["bytes"].partition(b"\0")[0])["args"][1] == 3
             continue
         want = wanted.pop(identity)
         assert (DTYPES[row["dtype"]], json.loads(row["shape"])) == (want["dtype"], want["shape"])

@@ -75,6 +75,9 @@ TEST(StoredRuns, TheReaderGivesWhatWasRecorded) {
     }
     EXPECT_EQ(reader.gaps().size(), expected["gaps"].size());
     EXPECT_EQ(reader.alerts().size(), expected["alerts"].size());
+    const Record whole =
+        reader.load(expected["whole"]["name"].get<std::string>(), 0, {.rank = all_ranks}).value();
+    EXPECT_EQ(as_hex(whole.bytes), expected["whole"]["bytes"]);
 
     std::vector<Json> wanted = expected["records"];
     for (Json& record : wanted) {
@@ -83,7 +86,7 @@ TEST(StoredRuns, TheReaderGivesWhatWasRecorded) {
     }
     Follower follower = reader.follow("*", {}, true);
     while (const auto record = follower.next()) {
-      if (record->name == curve_name) continue;
+      if (record->name == curve_name || record->name.starts_with("__call__/")) continue;
       Json found = describe(*record);
       round_deviation(found);
       EXPECT_EQ(std::erase(wanted, found), 1U) << found;

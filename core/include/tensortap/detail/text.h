@@ -21,7 +21,7 @@ std::string printable(std::string_view text);
 std::vector<std::string> nearest(std::string_view text, std::span<const std::string> candidates,
                                  std::size_t most);
 
-std::string format_size(std::uint64_t bytes);                   ///< "62 MiB", "1.5 GiB"
+std::string format_size(std::uint64_t bytes);                    ///< "62 MiB", "1.5 GiB"
 std::string format_duration(std::chrono::nanoseconds duration);  ///< "30s", "5ms"
 std::string format_shape(std::span<const std::int64_t> shape);   ///< "[32, 128]", "[]"
 /// Two significant digits below 1, else two decimals.
