@@ -89,13 +89,13 @@ def test_an_earlier_export_stays_until_a_whole_one_replaces_it(tmp_path, capsys,
     assert export(*command) == 2
     assert "--overwrite" in capsys.readouterr().err
 
-    def fail_late(reader, name, kind, step, *, mode, rank, attempt):
-        if mode == "validate":  # after whole files for the other modes
+    def fail_late(self, part, *arguments):
+        if part.mode == "validate":  # after whole files for the other modes
             raise OSError("the disk has gone")
-        return records_at(reader, name, kind, step, mode=mode, rank=rank, attempt=attempt)
+        return records(self, part, *arguments)
 
-    records_at = selection.records_at
-    monkeypatch.setattr(selection, "records_at", fail_late)
+    records = selection.Selection.records
+    monkeypatch.setattr(selection.Selection, "records", fail_late)
     assert export(*command, "loss", "--overwrite") == 2
     assert "the disk has gone" in capsys.readouterr().err
     assert files_in(tmp_path) == earlier
@@ -145,11 +145,18 @@ def test_a_full_disk_is_one_line_and_leaves_nothing(run_script, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "library"), [("hdf5", "h5py"), ("parquet", "pyarrow"), ("tensorboard", "tensorboard")]
+    ("name", "library"),
+    [
+        ("hdf5", "h5py"),
+        ("parquet", "pyarrow"),
+        ("tensorboard", "tensorboard"),
+        ("tensorboard", "google-crc32c"),
+    ],
 )
 def test_a_missing_library_is_named(tmp_path, capsys, monkeypatch, name, library):
-    for module in list(sys.modules):
-        if module.partition(".")[0] == library:
+    package = library.replace("-", "_")
+    for module in {package, *sys.modules}:
+        if module.partition(".")[0] == package:
             monkeypatch.setitem(sys.modules, module, None)
         elif module.startswith(f"tensortap._commands.formats.{name}"):
             monkeypatch.delitem(sys.modules, module)

@@ -37,5 +37,6 @@ void bind_alerts(nanobind::module_& module);
 void bind_analyses(nanobind::module_& module);
 void bind_overview(nanobind::module_& module);
 void bind_import(nanobind::module_& module);
+void bind_export(nanobind::module_& module);
 
 }  // namespace tensortap::bindings

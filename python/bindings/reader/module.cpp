@@ -13,4 +13,5 @@ NB_MODULE(_reader_ext, module) {
   bindings::bind_analyses(module);
   bindings::bind_overview(module);
   bindings::bind_import(module);
+  bindings::bind_export(module);
 }

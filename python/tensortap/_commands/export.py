@@ -83,6 +83,8 @@ def _writer(name: str) -> ModuleType:
     except ImportError as error:
         if not (library := _FORMATS[name].library):
             raise
+        if error.name == "google_crc32c":
+            library = "google-crc32c"
         raise Error(
             f"--format {name} needs {library} ({error}). Run `pip install {library}`, or install "
             f"tensortap with the extra [{name}]."

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TypeVar
 
+from tensortap._commands.formats.read_ahead import ReadAhead, Span
 from tensortap._commands.terminal import Progress, note
 from tensortap._errors import DamageError
 from tensortap._reading import Reader, Record
@@ -28,6 +29,11 @@ class Part:
     """The sorted pairs of name and kind."""
     steps: list[int]
     """The sorted steps at which any of them has a record."""
+
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        """The sorted names of each kind."""
+        return {kind: [name for name, its in self.curves if its == kind] for kind in KINDS}
 
 
 class Selection:
@@ -54,6 +60,7 @@ class Selection:
         self._rank = rank
         self._attempt = attempt
         self._latest_attempt: dict[tuple[str, int, str, str], int] = {}
+        self._ahead = {kind: ReadAhead(reader) for kind in kinds}
         self.total = 0
         """How many steps the curves of `parts` have together, for the progress bar."""
         self.read = 0
@@ -94,18 +101,18 @@ class Selection:
         curve = mode, rank, name, kind
         if curve not in self._latest_attempt:
             self._latest_attempt[curve] = self._attempt_before_start(part, name, kind)
-        stop = last + 1 if last < 2**63 - 1 else None
-        steps = self.reader.steps(name, kind, first, stop, mode=mode, rank=rank, attempt=attempt)
-        for step in steps:
+        span = Span(kind, mode, rank, attempt, first, last)
+        for step, found in self._ahead[kind].steps(name, span, part.names[kind]):
             progress.advance()
-            try:
-                found = records_at(
-                    self.reader, name, kind, step, mode=mode, rank=rank, attempt=attempt
-                )
-            except DamageError as error:
-                self._skip(f"step {step} of {name!r}", error)
-                continue
-            latest = max([self._latest_attempt[curve], *(each.attempt for each in found)])
+            if found is None:
+                try:
+                    found = records_at(
+                        self.reader, name, kind, step, mode=mode, rank=rank, attempt=attempt
+                    )
+                except DamageError as error:
+                    self._skip(f"step {step} of {name!r}", error)
+                    continue
+            latest = max(self._latest_attempt[curve], found[-1].attempt if found else 0)
             self._latest_attempt[curve] = latest
             for record in found:
                 if record.attempt == latest:

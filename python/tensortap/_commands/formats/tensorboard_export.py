@@ -80,7 +80,9 @@ class _LiveFile:
     file: EventFile
     selection: Selection
     place: tuple[int, int] | None = None  # attempt and step
-    points: defaultdict[str, Point] = field(default_factory=lambda: defaultdict(Point))
+    points: defaultdict[str, Point] = field(
+        default_factory=lambda: defaultdict(lambda: Point(live=True))
+    )
     complete: bool = True  # no part of the step has been written yet
     last_record_at: float = 0
 

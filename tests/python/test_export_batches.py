@@ -1,0 +1,105 @@
+"""Statistics and scalars are read in batches, whose size must not show in what is exported."""
+
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from command_line import flip_a_bit, open_recorder
+from export_runs import export
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import tensortap as tt
+from tensortap import _reader_ext
+from tensortap._commands.formats import read_ahead, selection
+
+TAPS = ["[a]", "[a]*", "[a]?", "b"]  # as patterns, they would not match themselves
+STEPS, RESUMED_AT = 100, 70
+
+
+def value(attempt, step, call):
+    return attempt * 1000 + step + call / 4 + 0.125
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    path = tmp_path_factory.mktemp("batches")
+    # The steps of the second attempt are stored out of order.
+    for attempt, steps in enumerate([range(90), reversed(range(RESUMED_AT, STEPS))]):
+        with open_recorder(path, [tt.StatsListener("act/*")]) as recorder:
+            for step in steps:
+                with recorder.step(step):
+                    recorder.log("loss", -value(attempt, step, 0))
+                    for call in range(2):
+                        for name in TAPS:
+                            tt.tap(name, torch.full((call + 2,), value(attempt, step, call)))
+    return path
+
+
+def expected_rows():
+    history = [(int(step >= RESUMED_AT), step) for step in range(STEPS)]
+    taps = [
+        (f"act/{name}", step, call, [call + 2], None, value(attempt, step, call))
+        for name in TAPS
+        for attempt, step in history
+        for call in range(2)
+    ]
+    return taps + [("loss", step, 0, [], -value(each, step, 0), None) for each, step in history]
+
+
+def rows_in(path):
+    table = pq.read_table(path, columns=["name", "step", "call", "shape", "value", "mean"])
+    return [tuple(row.values()) for row in table.to_pylist()]
+
+
+def spy_on(monkeypatch, owner, name):
+    """The results of the function's calls."""
+    results, function = [], getattr(owner, name)
+
+    def spy(*arguments, **keywords):
+        results.append(function(*arguments, **keywords))
+        return results[-1]
+
+    monkeypatch.setattr(owner, name, spy)
+    return results
+
+
+@pytest.mark.parametrize("most", [1, 150, 600], ids=["no step", "half a name", "two names"])
+def test_a_full_batch_loses_and_repeats_nothing(run, tmp_path, monkeypatch, most):
+    monkeypatch.setattr(read_ahead, "_MOST_ROWS", most)
+    batches = spy_on(monkeypatch, _reader_ext, "export_rows")
+    assert export(run, tmp_path / "x.parquet") == 0
+    assert rows_in(tmp_path / "x.parquet") == expected_rows()
+    sizes = [len(batch[0]) / read_ahead._ROW.itemsize for batch in batches if batch]
+    assert all(size <= most for size in sizes)
+    assert (None in batches) == (most < 600)
+
+
+def test_no_record_takes_a_query_of_its_own(run, tmp_path, monkeypatch):
+    batches = spy_on(monkeypatch, _reader_ext, "export_rows")
+    queries = [
+        spy_on(monkeypatch, selection, "records_at"),
+        spy_on(monkeypatch, tt.Reader, "stats"),
+    ]
+    assert export(run, tmp_path, "--format", "tensorboard") == 0
+    assert queries == [[], []] and len(batches) < len(TAPS) + 1
+    events = EventAccumulator(str(tmp_path)).Reload()
+    for stat in ("count", "min", "mean", "std", "l2"):
+        steps, values = tt.Reader(run).series("act/b", stat)
+        points = [(point.step, point.value) for point in events.Scalars(f"act/b@{stat}")]
+        assert points == list(zip(steps, np.float32(values), strict=True))
+
+
+def test_damage_in_a_batch_costs_only_its_own_step(run, tmp_path, capsys):
+    copy = shutil.copytree(run, tmp_path / "run")
+    record = next(
+        each
+        for each in tt.Reader(run).follow("act/b", from_start=True)
+        if (each.step, each.call) == (40, 1)
+    )
+    flip_a_bit(copy, "*.h5", np.int64(record.ns_since_epoch).tobytes())
+    assert export(copy, tmp_path / "x.parquet") == 1
+    assert "(1 skipped for damage)" in capsys.readouterr().out
+    spared = [row for row in expected_rows() if row[:2] != ("act/b", 40)]
+    assert rows_in(tmp_path / "x.parquet") == spared
