@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils import checkpoint
 
 import tensortap as tt
-from tensortap._capture.pytorch import devices, summaries
+from tensortap._capture.pytorch import calls, devices, scaling, summaries
 
 
 class Trial:
@@ -282,6 +282,30 @@ def cuda_graphs(trial):
     assert_same_bits(trial.run.load("act/whole", 2), replayed, "the replay's result")
 
 
+def cuda_graph_of_a_training_step(trial):
+    """Neither the flight recorder nor the unscaling of gradients does anything during a capture."""
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)).to(trial.gpu.place)
+    scaler, x = torch.amp.GradScaler(trial.gpu.place), trial.randn(4, 8)
+    side = trial.cuda.Stream()
+    side.wait_stream(trial.cuda.current_stream())
+    with trial.cuda.stream(side):
+        scaler.scale(model(x).sum()).backward()
+    trial.cuda.current_stream().wait_stream(side)
+    model.zero_grad()
+    listeners = [tt.WindowListener("input/1"), tt.StatsListener("grad/0.bias")]
+    with (
+        mock.patch.object(calls, "random_state") as random_state,
+        mock.patch.object(scaling, "unscaled") as unscaled,
+        trial.recorder(listeners, warns="CUDA graph") as recorder,
+    ):
+        recorder.attach(model, scaler=scaler)
+        with trial.cuda.graph(trial.cuda.CUDAGraph()), recorder.step(0):
+            scaler.scale(model(x).sum()).backward()
+    assert not random_state.called and not unscaled.called
+    # The input, the call, its three buffers and the gradient.
+    assert trial.run.status().losses == {"cuda_graph": 6}, trial.run.status().losses
+
+
 def compiled_with_cuda_graphs(trial):
     """Capture's operators stay out of the graphs that `reduce-overhead` replays."""
     model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)).to(trial.gpu.place)
@@ -370,6 +394,7 @@ CHECKS = [
         without_triton,
         interrupted,
         pinning,
+        cuda_graph_of_a_training_step,
         compiled_with_cuda_graphs,
     )
 ]

@@ -13,7 +13,7 @@ def test_the_rehearsal_passes_every_check():
     command = [sys.executable, ROOT / "tests/gpu/check.py", "--rehearse"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert re.search(r"\b16 of 16 passed .* no GPU was checked", result.stdout), result.stdout
+    assert re.search(r"\b17 of 17 passed .* no GPU was checked", result.stdout), result.stdout
 
 
 def test_without_a_gpu_the_check_fails_and_says_why():

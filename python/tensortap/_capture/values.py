@@ -37,11 +37,14 @@ def log_value(log: Callable[[bytes, object], bool], name: str, value: object) ->
     if not isinstance(value, tuple | None) and log(encoded, value):
         return
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        from tensortap._capture.pytorch.tensors import log_tensor
+    if torch is not None and isinstance(value, torch.Tensor | torch.SymInt | torch.fx.Proxy):
+        from tensortap._capture.pytorch.tensors import is_symbol, log_tensor
 
-        log_tensor(log, name, value)
-        return
+        if is_symbol(value):
+            return
+        if isinstance(value, torch.Tensor):
+            log_tensor(log, name, value)
+            return
     array = _as_array(value)
     strides = [stride // (array.itemsize or 1) for stride in array.strides]
     if not log(encoded, (array.ctypes.data, array.dtype.name, array.shape, strides)):

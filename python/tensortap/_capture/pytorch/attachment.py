@@ -71,7 +71,7 @@ class Attachment:
         self._hooks_current = False
         self._modes: set[str] = set()
         self._depth = 0
-        self._surveyed = False
+        self._surveyed = self._updated_outside_steps = False
         self._update_taps()
         self._reroute = partial(self._session.shield, self._refresh)
         router.join(self._reroute)
@@ -131,6 +131,12 @@ class Attachment:
         for handle in self._handles:
             handle.remove()
         self.state.detach()
+        if self._updated_outside_steps and not self._modes:
+            self._session.warn_once(
+                "no step",
+                "The model was trained, but never inside a step, so none of it was captured. Put "
+                "each iteration inside `with recorder.step(n):`, or use tensortap.watch.",
+            )
 
     def before_update(self, with_closure: bool) -> None:
         if self._session.any_due():
@@ -139,11 +145,13 @@ class Attachment:
                 self.state.before_closure()
             else:
                 self.state.before_update()
+        elif not self._depth:
+            self._updated_outside_steps = True
 
     def _refresh(self) -> None:
         session = self._session
         if (router.by_hooks or session.any_due()) and self._structure.changed():
-            self._structure = Structure(self._model, self._prefix)
+            self._structure = Structure(self._model, self._prefix, self._structure)
             self._update_taps()
             self._selection, self._hooks_current = None, False
         selection = session.selection_token(), session.surveying()

@@ -23,6 +23,7 @@ class BackwardWatch:
         self._shield = session.shield
         self._reached, self._finished = reached, finished
         self._hooks: dict[str, tuple[Tensor, RemovableHandle]] = {}
+        self._identities: dict[str, int] = {}
         self._awaited_backward = -1
 
     def hook(self, parameters: Mapping[str, Tensor]) -> None:
@@ -30,11 +31,21 @@ class BackwardWatch:
         for name, (parameter, handle) in list(self._hooks.items()):
             if parameters.get(name) is not parameter:
                 handle.remove()
-                del self._hooks[name]
+                del self._hooks[name], self._identities[name]
         for name, parameter in parameters.items():
             if name not in self._hooks and (nn.parameter.is_lazy(parameter) or parameter.is_leaf):
                 hook = partial(self._shield, self._accumulated, name)
                 self._hooks[name] = parameter, private.on_gradient_accumulated(parameter, hook)
+                self._identities[name] = private.identity(parameter)
+
+    def follow_swaps(self) -> bool:
+        """Revives the hooks that `torch.utils.swap_tensors` has cut off. False if none was."""
+        swapped = False
+        for name, (parameter, _) in self._hooks.items():
+            if (identity := private.identity(parameter)) != self._identities[name]:
+                self._identities[name], swapped = identity, True
+                private.rearm_gradient_hooks(parameter)
+        return swapped
 
     def await_end(self) -> None:
         """From any hook of a backward pass: has `finished` called at its end."""

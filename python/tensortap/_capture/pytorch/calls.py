@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tensortap._capture.pytorch import private
+from tensortap._capture.pytorch import devices, private, tensors
 from tensortap._capture.pytorch.call_format import PREFIX, CallState, describe, dtype_name, is_plain
 from tensortap._capture.pytorch.parts import input_parts
 from tensortap._capture.pytorch.places import Places
@@ -55,15 +55,30 @@ def _take(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> None:
+    if private.exporting():
+        return
+    inputs = input_parts(args, kwargs)
+    # `buffer/*` is taken after forward has changed it.
+    buffers = {
+        key: buffer
+        for key, buffer in private.members(module)[2].items()
+        if buffer is not None and _is_ordinary(buffer) and buffer.numel()
+    }
+    real = [tensor for _, tensor in inputs if not (tensor.is_meta or private.is_fake(tensor))]
+    on_gpu = next(filter(devices.holds, (*real, *buffers.values())), None)
+    if on_gpu is not None and devices.capturing():
+        # CUDA's random state cannot be read now. Offering a GPU's tensor counts the loss.
+        for lost in (name, *(f"{name}:{key}" for key in buffers)):
+            tensors.take(places.channel(lost), on_gpu, call, False)
+        return
+
     # One tensor that is passed twice comes back as one, which attention layers look for.
-    suffixes = {id(tensor): suffix for suffix, tensor in reversed(input_parts(args, kwargs))}
-    devices = {torch.device("cpu")}
+    suffixes = {id(tensor): suffix for suffix, tensor in reversed(inputs)}
+    used = {torch.device("cpu"), *(tensor.device for tensor in real)}
 
     def tensor(value: Tensor) -> list[object]:
         if id(value) not in suffixes:
             return ["unkept", "Tensor"]
-        if not value.is_meta:
-            devices.add(value.device)
         strides = value.stride() if _is_ordinary(value) else None
         return ["tensor", suffixes[id(value)], str(value.device), value.requires_grad, strides]
 
@@ -74,20 +89,14 @@ def _take(
         grad_enabled=torch.is_grad_enabled(),
         caller=_caller(),
     )
-    for kind in {device.type for device in devices}:
+    for kind in {device.type for device in used}:
         if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
             state.autocast[kind] = dtype_name(torch.get_autocast_dtype(kind))
 
-    for device in devices:
+    for device in used:
         values = random_state(device)  # read without a Torch op, which a dispatch mode would see
         state.random[str(device)] = ctypes.string_at(values.data_ptr(), values.numel())
 
-    # `buffer/*` is taken after forward has changed it.
-    buffers = {
-        key: buffer
-        for key, buffer in private.members(module)[2].items()
-        if buffer is not None and _is_ordinary(buffer) and buffer.numel()
-    }
     state.buffers = {key: (dtype_name(b.dtype), list(b.shape)) for key, b in buffers.items()}
     packed = state.pack()
     memory = ctypes.addressof(ctypes.c_char.from_buffer(packed)), "uint8", (len(packed),), (1,)

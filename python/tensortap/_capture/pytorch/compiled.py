@@ -75,12 +75,16 @@ def _trace_log(index: int, name: str, tensor: Tensor, step: int | None) -> None:
 
 
 def trace_tap(name: str, value: object) -> None:
+    if private.exporting():
+        return
     for suffix, tensor in tensor_parts(value):
         trace_output(None, name + suffix, tensor, True)
 
 
 def trace_log(index: int, name: str, value: object, step: int | None) -> None:
     """`index` is the Recorder's among the open ones, or -1 for the active one."""
+    if private.exporting():
+        return
     if isinstance(value, Tensor):
         tensor = value
     elif isinstance(value, float):

@@ -35,6 +35,8 @@ class _InputHook(_Hook):
         if not is_dynamo_compiling():
             self.native.before(args, kwargs)
             return
+        if private.exporting():
+            return
         for suffix, tensor in input_parts(args, kwargs):
             if self.part_values if suffix else self.lone_value:
                 compiled.trace_input(self.site, suffix, tensor)
@@ -44,6 +46,8 @@ class _OutputHook(_Hook):
     def __call__(self, module: nn.Module, args: object, output: object) -> None:
         if not is_dynamo_compiling():
             self.native.after(output)
+            return
+        if private.exporting():
             return
         for suffix, tensor in tensor_parts(output):
             gradient = self.part_gradients if suffix else self.lone_gradient

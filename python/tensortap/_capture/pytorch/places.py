@@ -42,6 +42,8 @@ class Places:
         return point
 
     def tap(self, name: str, value: object) -> None:
+        if tensors.is_symbol(value):
+            return
         if not isinstance(value, Tensor | None) and not tensor_parts(value):
             raise wrong_type("tensor", "a tensor, or a tuple, list or dict of them", value)
         if self.session.any_due():

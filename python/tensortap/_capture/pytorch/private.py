@@ -4,7 +4,7 @@ import importlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, reduce
+from functools import cache, reduce, wraps
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -93,6 +93,16 @@ def on_gradient_accumulated(parameter: Tensor, hook: Callable[[Tensor], object])
     handle = RemovableHandle(parameter._post_accumulate_grad_hooks)
     parameter._post_accumulate_grad_hooks[handle.id] = hook
     return handle
+
+
+def identity(tensor: Tensor) -> int:
+    """Changes when `torch.utils.swap_tensors` gives it another's values and autograd hooks."""
+    return int(tensor._cdata)
+
+
+def rearm_gradient_hooks(parameter: Tensor) -> None:
+    """After a swap, which leaves the hooks listed but never called."""
+    parameter._post_accumulate_grad_hooks = parameter._post_accumulate_grad_hooks
 
 
 def scaler_checks(scaler: object) -> Any:
@@ -278,8 +288,40 @@ def run_first(module: nn.Module, handle: RemovableHandle) -> None:
         hooks[key] = hooks.pop(key)
 
 
+@contextmanager
+def _without_our_hooks(model: nn.Module) -> Iterator[None]:
+    tables = [table for module in model.modules() for table in _tables(module)]
+    hiders = [vars(table).get("__reduce_ex__") for table in tables]
+    saved = [(each, dict(each.table)) for each in hiders if isinstance(each, _HookTable)]
+    for each, _ in saved:
+        for key in each.ours:
+            each.table.pop(key, None)
+    try:
+        yield
+    finally:
+        for each, hooks in saved:
+            each.table.clear()
+            each.table.update(hooks)
+
+
+@cache
+def _hide_from_torchscript() -> None:
+    """`torch.jit.script` compiles a module's hooks with it, and would raise at ours."""
+    if (create := _optional("jit._recursive.create_script_module")) is None:
+        return
+
+    @wraps(create)
+    def create_script_module(nn_module: nn.Module, *args: object, **kwargs: object) -> object:
+        with _without_our_hooks(nn_module):
+            return create(nn_module, *args, **kwargs)
+
+    _optional("jit._recursive").create_script_module = create_script_module
+
+
 def hide_from_copies(module: nn.Module, handle: RemovableHandle) -> Callable[[], None]:
-    """Keeps a forward hook out of the module's copies and pickles. Returns what removes it."""
+    """Keeps a forward hook out of the module's copies, pickles and TorchScript. Returns what
+    removes it."""
+    _hide_from_torchscript()
     tables = [table for table in _tables(module) if handle.id in table]
     for table in tables:
         vars(table).setdefault("__reduce_ex__", _HookTable(table)).ours.add(handle.id)
@@ -355,6 +397,11 @@ def never_compile_alone(code: CodeType) -> None:
 def compiling() -> bool:
     """Whether this thread's tensors are the compiler's stand-ins."""
     return _required("_guards.TracingContext").try_get() is not None
+
+
+def exporting() -> bool:
+    """Whether `torch.export` is tracing. An older `is_exporting` says so in torch.compile."""
+    return getattr(torch.compiler, "_is_exporting_flag", False)
 
 
 def left_compiled_graph(tensor: Tensor) -> bool:

@@ -15,14 +15,19 @@ def _scale(scaler: GradScaler) -> float | Tensor:
     scale = private.scale_tensor(scaler)
     if scale is None or not devices.holds(scale):
         return scaler.get_scale()
+    if devices.capturing():  # nothing will read it
+        return scale
     with private.unobserved():
         return scale.to(torch.float64, copy=True).reshape([])
 
 
-def unscaler(scaler: GradScaler) -> float | Tensor:
-    """The factor by which the scaler will unscale, to the bit."""
+def unscaler(scaler: GradScaler) -> float | Tensor | None:
+    """The factor by which the scaler will unscale, to the bit. None while a CUDA graph is being
+    captured, whose every replay would repeat the unscaling."""
     scale = _scale(scaler)
     if isinstance(scale, Tensor):
+        if devices.capturing():
+            return None
         with private.unobserved():
             return scale.reciprocal().float()
     with np.errstate(all="ignore"):
@@ -51,9 +56,9 @@ class ScalerRound:
     """From a step's beginning, since `update()` changes the scale and forgets the overflow."""
 
     def __init__(self, scaler: GradScaler) -> None:
+        self._captures = devices.times_seen_capturing
         self._scale = _scale(scaler)
         self._checks = private.scaler_checks(scaler)
-        self._captures = devices.times_seen_capturing
 
     def log(self, session: Session) -> None:
         flags = [] if self._checks is None else private.overflow_flags(self._checks)

@@ -9,12 +9,14 @@ from torch.amp import GradScaler
 from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
-from tensortap._capture.pytorch import scaling, tensors
+from tensortap._capture.pytorch import private, scaling, tensors
 from tensortap._capture.pytorch.backward import BackwardWatch
 from tensortap._capture.pytorch.parts import tensor_parts
 from tensortap._capture.pytorch.places import Places
 from tensortap._capture.pytorch.structure import Structure
 from tensortap._recorder_ext import WANT_WEIGHTS
+
+_CLEARED = "it was cleared before the backward pass had ended"
 
 
 @dataclass(slots=True)
@@ -22,8 +24,10 @@ class _Step:
     number: int
     parameters_taken: bool = False
     updated: bool = False
-    with_gradient: dict[str, None] = field(default_factory=dict)  # in the order of backward
+    #: In the order of backward, and true if the latest pass has reached it.
+    with_gradient: dict[str, bool] = field(default_factory=dict)
     new_gradients: bool = False
+    had_gradients: bool = False
     scaler_round: scaling.ScalerRound | None = None
 
 
@@ -79,7 +83,8 @@ class ModelState:
             self._take_parameters(self._open[-1])
 
     def after_update(self) -> None:
-        if self._open:  # what stays in .grad may be clipped by now
+        # What stays in .grad may be clipped by now, unless the update is part of backward.
+        if self._open and private.graph_task_id() == -1:
             self._open[-1].with_gradient.clear()
 
     def end_step(self) -> None:
@@ -88,6 +93,13 @@ class ModelState:
             return
         if step.new_gradients:
             self._take_gradients(step)
+        if not step.had_gradients and self._backward.follow_swaps():
+            self._session.warn_once(
+                "swapped parameters",
+                f"The parameters were swapped, as by torch.utils.swap_tensors, so step "
+                f"{step.number} has no grad/*. Later steps do. To avoid this, convert or load the "
+                "model before its first step.",
+            )
         if not step.updated:
             self._take_state(step, final=False)
         if step.scaler_round is not None:
@@ -99,8 +111,8 @@ class ModelState:
     def _gradient_arrived(self, name: str) -> None:
         if self._open:
             step = self._open[-1]
-            step.with_gradient[name] = None
-            step.new_gradients = True
+            step.with_gradient[name] = True
+            step.new_gradients = step.had_gradients = True
 
     def _take_gradients(self, step: _Step | None = None) -> None:
         step = step or (self._open[-1] if self._open else None)
@@ -109,12 +121,16 @@ class ModelState:
         step.new_gradients = False
         factor = None if self.scaler is None else scaling.unscaler(self.scaler)
         parameters, channel = self._structure.parameters, self._places.channel
-        for name in step.with_gradient:
-            gradient = parameters[name].grad if name in parameters else None
-            if gradient is not None:
+        reached, step.with_gradient = step.with_gradient, dict.fromkeys(step.with_gradient, False)
+        for name, is_new in reached.items():
+            if (parameter := parameters.get(name)) is None:
+                continue
+            if (gradient := parameter.grad) is not None:
                 if factor is not None:
                     gradient = scaling.unscaled(gradient, factor)
                 channel(f"grad/{name}").take(gradient, 0, True)
+            elif is_new:
+                channel(f"grad/{name}").skip(_CLEARED, 0, True)
 
     def _take_parameters(self, step: _Step) -> None:
         channel = self._places.channel

@@ -17,9 +17,13 @@ def unwrap(module: nn.Module) -> nn.Module:
 
 
 class Structure:
-    """As in `named_modules()`, whatever is shared keeps the first of its names."""
+    """As in `named_modules()`, whatever is shared keeps the first of its names.
 
-    def __init__(self, model: nn.Module, prefix: str) -> None:
+    A plain tensor in a parameter's place is there for one call, as in `torch.func.functional_call`,
+    so the parameter that `earlier` has under that name stays.
+    """
+
+    def __init__(self, model: nn.Module, prefix: str, earlier: "Structure | None" = None) -> None:
         self.modules: dict[str, nn.Module] = {}
         self.parameters: dict[str, Tensor] = {}
         #: Where each is found, since a module may replace a buffer in every forward.
@@ -30,6 +34,9 @@ class Structure:
         self._seen: set[int] = set()
         self._shards: dict[int, Tensor] = {}  # by the id of what stands in for each
         self._visit(model, prefix)
+        for name, parameter in earlier.parameters.items() if earlier else ():
+            if not isinstance(self.parameters.get(name, parameter), nn.Parameter):
+                self.parameters[name] = parameter
 
     def changed(self) -> bool:
         """Whether a module, parameter or buffer has since been added, removed or exchanged."""

@@ -19,6 +19,11 @@ class _NoValues(Exception):
     """Says why a tensor cannot be captured."""
 
 
+def is_symbol(value: object) -> bool:
+    """Whether `torch.export` or `torch.fx` is tracing the caller, so that there are no values."""
+    return private.exporting() or isinstance(value, torch.fx.Proxy)
+
+
 def _dtype_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
@@ -134,6 +139,8 @@ def _reason(error: Exception) -> str:
 
 def take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None:
     """Gives the listeners the tensor's values, or counts it as skipped."""
+    if private.exporting():  # the call is no part of the training
+        return
     try:
         _take(channel, private.unwrap_tensor(tensor), call, provisional)
     except (_NoValues, RuntimeError) as error:

@@ -39,6 +39,8 @@ class _BoundaryHook:
         self.site, self.entering = gate.site, entering
 
     def __call__(self, module: nn.Module, args: object, output: object = None) -> None:
+        if private.exporting():
+            return
         if is_dynamo_compiling():
             _boundary(self.site, self.entering)
         else:
