@@ -98,3 +98,16 @@ def test_a_plot_of_nothing_says_why(run, ax, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(tt.Error, match=r"tensortap\[notebook\]"):
         run.plot_heatmap()
+
+
+def test_the_flight_recorders_calls_are_no_curves(one_step, run_path, ax):
+    model = torch.nn.Linear(2, 2)
+    with one_step(model, tt.WindowListener("input/*")) as recorder:
+        model(torch.ones(2))
+        recorder.trigger("a test")
+    run = tt.Reader(run_path)
+    assert run.names() == ["__call__/__root__", "input/__root__"]
+    assert run.to_pandas(stat="max").name.tolist() == ["input/__root__"]
+    assert (
+        max(y for line in run.plot_curves("*", "max", ax=ax).lines for y in line.get_ydata()) == 1
+    )

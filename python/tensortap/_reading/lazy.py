@@ -83,8 +83,7 @@ def frame(reader: Reader, pattern: str, stat: str | Sequence[str] | None, scope:
     import dask.dataframe
     import pandas as pd
 
-    kind = "tensor" if stat is None else None
-    names = reader.names(pattern, kind, mode=scope.mode, rank=scope.rank)
+    names = scope.names_with_curves(reader, pattern, numbers=stat is None)
     # Dask shares results between equal tasks, but a live run answers differently each time.
     arguments = reader, stat, scope, pd.CategoricalDtype(names), uuid4().hex
     meta = _partition("", *arguments)

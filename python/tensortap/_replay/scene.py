@@ -80,7 +80,10 @@ class Scene:
         if call.state is None:
             self._guess_autocast()
         if self._lossy:
-            self.missing.append(f"The exact values of {some_of(self._lossy)}: they are lossy.")
+            self.missing.append(
+                f"The exact values of {some_of(self._lossy)}: they are lossy. Keep them out of "
+                "lossy compression."
+            )
 
     def _argument(self, key: int | str, described: Any) -> Any:
         def other(kind: str, *details: Any) -> Any:

@@ -28,9 +28,7 @@ def to_pandas(
         # A live run may have grown between one statistic and the next.
         return pd.concat(columns, axis=1, join="inner")
 
-    names = reader.names(
-        pattern, "tensor" if stat is None else None, mode=scope.mode, rank=scope.rank
-    )
+    names = scope.names_with_curves(reader, pattern, numbers=stat is None)
     tables = {name: found for name in names if len(found := table(name))}
     # No record has an empty name, so that gives the columns alone, and checks the statistics.
     frame = pd.concat(tables.values() or [table("")]).rename_axis("step").reset_index()

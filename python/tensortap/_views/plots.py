@@ -112,9 +112,8 @@ def plot_heatmap(
 def plot_curves(
     reader: Reader, pattern: str, stat: str | None, scope: Scope, ax: Axes | None
 ) -> Axes:
-    kind = "tensor" if stat is None else None
     outlines = {}
-    for name in reader.names(pattern, kind, mode=scope.mode, rank=scope.rank):
+    for name in scope.names_with_curves(reader, pattern, numbers=stat is None):
         found = outline(reader, name, [] if stat is None else [stat], scope, 1000)
         if found.curves[0][0].size:
             outlines[name] = found
