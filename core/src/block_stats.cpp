@@ -94,10 +94,29 @@ HWY_NOINLINE Stats careful_stats(const ValueBlock& block) {
 }
 
 template <DType Type>
+Sums sums_of(const ValueBlock& block) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (is_half<Type>) {
+    if (block.count == ValueBlock::max_floats) {
+      const Sums sums = sum_halves_in_groups<Type>(block.data, block.count);
+      // Single precision will do if no square that matters has left its range, and the variance
+      // is an eighth of the mean square or more, so that little cancels.
+      const double largest = std::max(-sums.min, sums.max);
+      if ((largest == 0 || largest > 0x1p-40) && std::isfinite(sums.squares) &&
+          8 * sums.sum * sums.sum <= 7 * sums.squares * static_cast<double>(block.count)) {
+        return sums;
+      }
+    }
+  }
+#endif
+  const double origin = is_half<Type> ? 0 : load_value<Type>(block.data, 0);
+  return sum_values<Type>(block.data, block.count, origin, 1);
+}
+
+template <DType Type>
 Stats stats_of(const ValueBlock& block, bool expect_non_finite) {
   if (expect_non_finite) return careful_stats<Type>(block);
-  const double origin = is_half<Type> ? 0 : load_value<Type>(block.data, 0);
-  const Sums sums = sum_values<Type>(block.data, block.count, origin, 1);
+  const Sums sums = sums_of<Type>(block);
   if (!std::isfinite(sums.squares) || scale_for(sums) != 1) return careful_stats<Type>(block);
   Stats stats{.count = block.count, .zero = sums.zeros};
   finish(sums, block.count, stats);

@@ -119,9 +119,10 @@ void sum_wide_vectors(const void* data, std::size_t count, Sums& sums) {
   chains.store(sums);
 }
 
-/// The same for 16-bit floats, which are compared as integers, twice as many at a time.
+/// The extremes and zeros of 16-bit floats, which are compared as integers, twice as many at a
+/// time. In one loop with the sums, AVX2 would run out of registers.
 template <DType Type>
-void sum_half_vectors(const void* data, std::size_t count, Sums& sums) {
+void tally_halves(const void* data, std::size_t count, Sums& sums) {
   const auto* halves = static_cast<const std::uint16_t*>(data);
   const hn::ScalableTag<std::uint16_t> du;
   const hn::ScalableTag<std::int16_t> di;
@@ -129,34 +130,13 @@ void sum_half_vectors(const void* data, std::size_t count, Sums& sums) {
   auto most = least;
   auto most_signed = hn::BitCast(di, least);
   auto zeros = hn::Zero(di);
-  Chains chains;
-  for (std::size_t i = 0; i < count; i += Chains::step) {
-    for (std::size_t k = 0; k < Chains::step; k += hn::MaxLanes(du)) {
-      const auto bits = hn::LoadU(du, halves + i + k);
-      least = hn::Min(least, bits);
-      most = hn::Max(most, bits);
-      most_signed = hn::Max(most_signed, hn::BitCast(di, bits));
-      zeros = tally(du, hn::Eq(hn::And(bits, hn::Set(du, 0x7FFF)), hn::Zero(du)), zeros);
-    }
-#if HWY_TARGET != HWY_SCALAR
-    if constexpr (Type == DType::bfloat16) {  // a pair becomes two floats without a shuffle
-      const Chains::Tag wide;
-      const hn::Rebind<float, Chains::Tag> df;
-      const hn::RebindToUnsigned<decltype(df)> pairs;
-      const hn::Repartition<std::uint16_t, decltype(df)> part;
-      const auto a = hn::BitCast(pairs, hn::LoadU(part, halves + i));
-      const auto b = hn::BitCast(pairs, hn::LoadU(part, halves + i + 2 * Chains::lanes));
-      const auto top = hn::Set(pairs, 0xFFFF0000);
-      chains.add(hn::PromoteTo(wide, hn::BitCast(df, hn::And(a, top))),
-                 hn::PromoteTo(wide, hn::BitCast(df, hn::ShiftLeft<16>(a))),
-                 hn::PromoteTo(wide, hn::BitCast(df, hn::And(b, top))),
-                 hn::PromoteTo(wide, hn::BitCast(df, hn::ShiftLeft<16>(b))));
-      continue;
-    }
-#endif
-    chains.add(load_doubles<Type>(data, i), load_doubles<Type>(data, i + Chains::lanes),
-               load_doubles<Type>(data, i + 2 * Chains::lanes),
-               load_doubles<Type>(data, i + 3 * Chains::lanes));
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < count; i += hn::MaxLanes(du)) {
+    const auto bits = hn::LoadU(du, halves + i);
+    least = hn::Min(least, bits);
+    most = hn::Max(most, bits);
+    most_signed = hn::Max(most_signed, hn::BitCast(di, bits));
+    zeros = tally(du, hn::Eq(hn::Add(bits, bits), hn::Zero(du)), zeros);
   }
   // As unsigned numbers, positive values ascend and then negative ones descend.
   const std::uint16_t first = hn::GetLane(hn::MinOfLanes(du, least));
@@ -166,8 +146,69 @@ void sum_half_vectors(const void* data, std::size_t count, Sums& sums) {
   sums.min = load_value<Type>(last >= 0x8000 ? &last : &first, 0);
   sums.max = load_value<Type>(first >= 0x8000 ? &first : &last_positive, 0);
   sums.zeros = total(di, zeros);
-  chains.store(sums);
 }
+
+/// `sum_wide_vectors` for 16-bit floats.
+template <DType Type>
+void sum_half_vectors(const void* data, std::size_t count, Sums& sums) {
+  Chains chains;
+  for (std::size_t i = 0; i < count; i += Chains::step) {
+    chains.add(load_doubles<Type>(data, i), load_doubles<Type>(data, i + Chains::lanes),
+               load_doubles<Type>(data, i + 2 * Chains::lanes),
+               load_doubles<Type>(data, i + 3 * Chains::lanes));
+  }
+  chains.store(sums);
+  tally_halves<Type>(data, count, sums);
+}
+
+#if HWY_TARGET != HWY_SCALAR
+/// Widening each 16-bit float to a double takes longer than all the rest. So this adds them in
+/// groups of eight in single precision, where their squares are exact, and widens only the groups'
+/// sums. Those are off by 2^-22 at most. `count` is a multiple of 256.
+template <DType Type>
+Sums sum_halves_in_groups(const void* data, std::size_t count) {
+  const auto* halves = static_cast<const std::uint16_t*>(data);
+  const hn::ScalableTag<std::uint16_t> du;
+  const hn::ScalableTag<float> df;
+  const hn::RebindToUnsigned<decltype(df)> pairs;
+  const hn::Half<decltype(df)> part;
+  const hn::ScalableTag<double> wide;
+  constexpr std::size_t lanes = hn::MaxLanes(du);
+  auto sum = hn::Zero(wide);
+  auto squares = sum;
+  for (std::size_t i = 0; i < count; i += 4 * lanes) {
+    auto group_sum = hn::Zero(df);
+    auto squares_a = group_sum;
+    auto squares_b = group_sum;
+#pragma GCC unroll 4
+    for (std::size_t k = 0; k < 4 * lanes; k += lanes) {
+      // The next block, which nothing would ask for during the tally.
+      if (k * 2 % 64 == 0) __builtin_prefetch(halves + count + i + k);
+      const auto bits = hn::LoadU(du, halves + i + k);
+      // A pair of bfloat16 becomes two floats without a shuffle.
+      auto a = hn::BitCast(df, hn::ShiftLeft<16>(hn::BitCast(pairs, bits)));
+      auto b = hn::BitCast(df, hn::And(hn::BitCast(pairs, bits), hn::Set(pairs, 0xFFFF0000)));
+      if constexpr (Type == DType::float16) {
+        a = load_values<Type>(df, data, i + k);
+        b = load_values<Type>(df, data, i + k + (lanes / 2));
+      }
+      group_sum = k == 0 ? a + b : group_sum + (a + b);
+      squares_a = hn::MulAdd(a, a, squares_a);
+      squares_b = hn::MulAdd(b, b, squares_b);
+    }
+    const auto group_squares = squares_a + squares_b;
+    sum = sum + (hn::PromoteTo(wide, hn::LowerHalf(part, group_sum)) +
+                 hn::PromoteTo(wide, hn::UpperHalf(part, group_sum)));
+    squares = squares + (hn::PromoteTo(wide, hn::LowerHalf(part, group_squares)) +
+                         hn::PromoteTo(wide, hn::UpperHalf(part, group_squares)));
+  }
+  Sums sums{.origin = 0, .scale = 1, .min = 0, .max = 0};
+  tally_halves<Type>(data, count, sums);
+  sums.sum = hn::GetLane(hn::SumOfLanes(wide, sum));
+  sums.squares = hn::GetLane(hn::SumOfLanes(wide, squares));
+  return sums;
+}
+#endif
 
 /// `scale` is 1 unless Type is float64.
 template <DType Type>

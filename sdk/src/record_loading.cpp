@@ -154,7 +154,9 @@ std::uint64_t implied_zeros(const Record& tensor, std::int64_t stored) {
 }  // namespace
 
 Payload allocate_payload(std::size_t size) {
-  const std::align_val_t alignment{size >= 2 * huge_page_size ? huge_page_size : 64};
+  // Below this, malloc hands out memory again that it has been given back, which needs no faults.
+  const bool always_fresh = size >= std::size_t{32} << 20U;
+  const std::align_val_t alignment{always_fresh ? huge_page_size : 64};
   std::shared_ptr<void> owner(::operator new(size, alignment),
                               [alignment](void* bytes) { ::operator delete(bytes, alignment); });
   prefer_huge_pages(owner.get(), size);

@@ -107,7 +107,7 @@ SegmentWriter::SegmentWriter(const fs::path& attempt, SegmentName name, const Ex
       locator_(new_locator(name, capacity)),
       fd_(create_segment(path_, locator_, start, fsync)),
       next_(start),
-      heap_(fd_, path_, locator_.offsets.heap) {}
+      heap_(fd_, path_, locator_.offsets.heap, capacity.heap) {}
 
 Extents SegmentWriter::most_for(const Piece& piece) noexcept {
   Extents most = TextWriter::most_for(piece);

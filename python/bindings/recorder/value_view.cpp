@@ -41,8 +41,10 @@ std::optional<DType> dtype_from(DLDataType type) noexcept {
 
 bool says(nb::handle tensor, nb::handle method) { return tensor.attr(method)().is(Py_True); }
 
-// Sharding frees storage under live tensors. With an offset, their pointer is not even null.
-bool storage_is_freed(const PyTorch& torch, nb::handle tensor) {
+// Sharding frees storage under live tensors. With an offset, their pointer is not even null,
+// but just that offset: far below where most memory lies, which spares the usual tensor the calls.
+bool storage_is_freed(const PyTorch& torch, nb::handle tensor, const void* data) {
+  if (reinterpret_cast<std::uintptr_t>(data) >= std::uintptr_t{1} << 44U) return false;
   if (nb::cast<std::int64_t>(tensor.attr(torch.names.storage_offset)()) == 0) return false;
   const nb::object storage = tensor.attr(torch.names.untyped_storage)();
   return nb::cast<std::int64_t>(storage.attr(torch.names.nbytes)()) == 0;
@@ -63,7 +65,7 @@ bool view_plain_tensor(nb::handle object, TensorView& view) {
   // The export ignores that a view may be negated or conjugated lazily.
   if (says(object, torch->names.is_neg)) return false;
   if (*dtype == DType::complex64 && says(object, torch->names.is_conj)) return false;
-  if (storage_is_freed(*torch, object)) return false;
+  if (storage_is_freed(*torch, object, exported.data)) return false;
 
   const auto dimensions = static_cast<std::size_t>(exported.ndim);
   view = {.data = static_cast<const char*>(exported.data) + exported.byte_offset,
