@@ -234,6 +234,9 @@ bool Memory::attach() {
     throw std::runtime_error("the ring's header is damaged");
   }
   map(slot_count, arena_units);
+  // So that the first lap is drained as fast as later ones.
+  constexpr int populate_read = 22;  // MADV_POPULATE_READ, from Linux 5.14
+  ::madvise(regions_.header, annex_offset(slot_count, arena_units), populate_read);
   return true;
 }
 
