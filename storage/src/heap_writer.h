@@ -16,7 +16,8 @@ namespace tensortap::detail {
 class HeapWriter {
  public:
   /// `fd` and `path` must outlive it.
-  HeapWriter(const Fd& fd, const std::filesystem::path& path, std::uint64_t offset, std::uint64_t capacity);
+  HeapWriter(const Fd& fd, const std::filesystem::path& path, std::uint64_t offset,
+             std::uint64_t capacity);
 
   /// `bytes` must stay valid until `flush`.
   void add(std::span<const std::byte> bytes);

@@ -28,7 +28,7 @@ Stats stats_of(const std::vector<T>& values, DType dtype = dtype_of<T>()) {
 
 /// Checks against two passes in long double, whose range holds the square of any double.
 template <typename T>
-void expect_stats(const Stats& actual, const std::vector<T>& values) {
+void expect_stats(const Stats& actual, const std::vector<T>& values, DType dtype = DType::float64) {
   Stats counts{.count = values.size(), .min = infinity, .max = -infinity};
   long double sum = 0;
   long double finite = 0;
@@ -65,9 +65,14 @@ void expect_stats(const Stats& actual, const std::vector<T>& values) {
   const double floor = 8 * std::numeric_limits<double>::denorm_min() + 1e-16 * rms;
   EXPECT_EQ(actual.min, counts.min);
   EXPECT_EQ(actual.max, counts.max);
-  EXPECT_NEAR(actual.mean, static_cast<double>(mean), 1e-12 * deviation + 8 * floor);
-  EXPECT_NEAR(actual.std, deviation, 1e-10 * deviation + floor);
-  EXPECT_NEAR(actual.rms(), rms, 1e-10 * rms + floor);
+  // The bound that docs/statistics.md gives for whole blocks of 16-bit floats.
+  const bool grouped =
+      (dtype == DType::bfloat16 || dtype == DType::float16) && values.size() >= 4096;
+  const double error = grouped ? 3e-6 : 1e-10;
+  EXPECT_NEAR(actual.mean, static_cast<double>(mean),
+              (grouped ? error : 1e-12) * deviation + 8 * floor);
+  EXPECT_NEAR(actual.std, deviation, error * deviation + floor);
+  EXPECT_NEAR(actual.rms(), rms, error * rms + floor);
 }
 
 template <typename T>
@@ -156,7 +161,7 @@ TEST_P(Statistics, EveryBitPatternOfTheNarrowTypes) {
     const std::int64_t count = element_size(dtype) == 2 ? 65536 : 2500;
     std::vector<double> values(count);
     detail::widen(dtype, patterns.data(), values);
-    expect_stats(compute_stats({patterns.data(), dtype, {&count, 1}}), values);
+    expect_stats(compute_stats({patterns.data(), dtype, {&count, 1}}), values, dtype);
   }
 }
 
@@ -174,7 +179,25 @@ TEST_P(Statistics, FiniteHalvesOfEitherSignClusteredOrNot) {
     }
     std::vector<double> values(halves.size());
     detail::widen(dtype, halves.data(), values);
-    expect_stats(stats_of(halves, dtype), values);
+    expect_stats(stats_of(halves, dtype), values, dtype);
+  }
+}
+
+TEST_P(Statistics, WholeBlocksOfHalvesAtEveryScaleNeitherOverflowVanishNorCancel) {
+  std::mt19937 random(4);
+  for (const DType dtype : {DType::bfloat16, DType::float16}) {
+    const unsigned octave = dtype == DType::bfloat16 ? 0x80 : 0x400;
+    const unsigned infinite = dtype == DType::bfloat16 ? 0x7F80 : 0x7C00;
+    for (unsigned lowest = 0; lowest + 4 * octave <= infinite; lowest += 0x400) {
+      for (const unsigned range : {3U, octave, 4 * octave}) {
+        SCOPED_TRACE(std::to_string(lowest) + " + " + std::to_string(range));
+        std::vector<std::uint16_t> halves(4096);
+        for (std::uint16_t& half : halves) half = lowest + random() % range;
+        std::vector<double> values(halves.size());
+        detail::widen(dtype, halves.data(), values);
+        expect_stats(stats_of(halves, dtype), values, dtype);
+      }
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 """The ways in which a Python trainer ends, and its children."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -54,6 +55,19 @@ def test_the_state_tells_how_the_trainer_ended(tmp_path, ending, exit_status, st
     trainer.communicate(timeout=120)
     assert trainer.returncode == exit_status
     assert cause in (check_whole(tmp_path, state).ranks[0].cause or "")
+
+
+def test_a_run_that_is_deleted_under_its_trainer_leaves_no_ring(tmp_path):
+    run = tmp_path / "run"
+    recorder = tt.Recorder(run, config=SMALL)
+    assert recorder.flush()
+    (ring,) = rings_of(run)
+    shutil.rmtree(run)
+    with pytest.warns(tt.CaptureWarning, match="Storing has paused"):
+        recorder.log("x", 1, step=0)
+        assert not recorder.flush()
+        recorder.close()
+    assert not ring.exists()
 
 
 def test_ctrl_c_reaches_the_whole_group_and_loses_nothing(tmp_path):

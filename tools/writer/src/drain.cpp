@@ -249,8 +249,10 @@ Drained drain(const fs::path& attempt, ring::Memory& memory) {
     status.cause = "the trainer died while opening its Recorder";
     write_status(attempt, status);
   }
-  if (drained.problem.empty()) ring::Memory::remove(info.ring);
   std::error_code ignored;
+  // What could not be stored waits for `recover`, which finds the ring only through the run.
+  const bool deleted = fs::status(attempt, ignored).type() == fs::file_type::not_found;
+  if (drained.problem.empty() || deleted) ring::Memory::remove(info.ring);
   if (fs::is_empty(attempt / "writer.log", ignored)) fs::remove(attempt / "writer.log", ignored);
   if (memory.regions().header != nullptr) wire::mailbox_of(memory.regions()).writer_done = 1;
   return drained;
