@@ -77,7 +77,7 @@ TEST(StoredRuns, TheReaderGivesWhatWasRecorded) {
     EXPECT_EQ(reader.alerts().size(), expected["alerts"].size());
     const Record whole =
         reader.load(expected["whole"]["name"].get<std::string>(), 0, {.rank = all_ranks}).value();
-    EXPECT_EQ(as_hex(whole.bytes), expected["whole"]["bytes"]);
+    EXPECT_EQ(as_hex(whole.bytes), expected["whole"]["bytes"].get<std::string>());
 
     std::vector<Json> wanted = expected["records"];
     for (Json& record : wanted) {
