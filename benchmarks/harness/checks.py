@@ -35,15 +35,18 @@ def check_tensors(stored: Mapping[str, object], expected: Mapping[str, torch.Ten
         require(torch.equal(torch.as_tensor(stored[name]), tensor), f"{name} differs")
 
 
-def check_statistics(name: str, stored: Mapping[str, float], tensor: torch.Tensor) -> None:
-    """`stored` has any of min, max, mean, std, l2 and count."""
+def check_statistics(
+    name: str, stored: Mapping[str, float], tensor: torch.Tensor, tolerance: float = 1e-3
+) -> None:
+    """`stored` has any of min, max, mean, std, l2 and count. The peers sum in single precision,
+    where the norm of half a million values is already off by 1e-4."""
     values = tensor.detach().double()
     std, mean = torch.std_mean(values, correction=0)
     expected = {"min": values.min(), "max": values.max(), "mean": mean, "std": std}
     expected |= {"l2": values.norm(), "count": values.numel()}
-    slack = 1e-5 * float(values.abs().max())  # the peers sum in single precision
+    slack = tolerance / 100 * float(values.abs().max())
     for key, value in stored.items():
-        close = math.isclose(value, float(expected[key]), rel_tol=1e-4, abs_tol=slack)
+        close = math.isclose(value, float(expected[key]), rel_tol=tolerance, abs_tol=slack)
         require(close, f"{key} of {name} is {value}, not {float(expected[key])}")
 
 
@@ -51,7 +54,7 @@ def check_stored_statistics(run: tt.Reader, name: str, step: int, tensor: torch.
     stats = run.stats(name, step)
     require(stats is not None, f"{name} has no statistics at step {step}")
     keys = ("min", "max", "mean", "std", "l2", "count")
-    check_statistics(name, {key: getattr(stats, key) for key in keys}, tensor)
+    check_statistics(name, {key: getattr(stats, key) for key in keys}, tensor, 1e-6)
 
 
 def check_stored_histogram(run: tt.Reader, name: str, step: int, tensor: torch.Tensor) -> None:

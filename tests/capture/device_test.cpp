@@ -115,6 +115,7 @@ TEST_F(Device, ThreadsThatHoldRoomInAFullRingFreeItForEachOther) {
   {
     const Scope scope = recorder.step(0);
     std::vector<std::jthread> threads;
+    threads.reserve(3);
     for (std::uint64_t stream = 0; stream < 3; ++stream) {
       threads.emplace_back([&, stream] {
         for (int index = 0; index < 10; ++index) {
