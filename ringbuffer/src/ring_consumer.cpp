@@ -98,9 +98,17 @@ bool Consumer::producer_waits() const noexcept {
 }
 
 void Consumer::sleep(std::uint32_t doorbell, std::chrono::nanoseconds timeout) noexcept {
-  ring_.header->consumer_asleep.store(1);
+  ring_.header->alarm.store(Alarm::quarter_full);
   futex_wait(ring_.header->doorbell, doorbell, timeout);
-  ring_.header->consumer_asleep.store(0);
+  ring_.header->alarm.store(Alarm::none);
+}
+
+void Consumer::sleep_while_empty(std::uint32_t doorbell,
+                                 std::chrono::nanoseconds timeout) noexcept {
+  // A producer claims and then reads the alarm, so one of the two sees what the other did.
+  ring_.header->alarm.store(Alarm::any_claim);
+  if (claimed() == position_) futex_wait(ring_.header->doorbell, doorbell, timeout);
+  ring_.header->alarm.store(Alarm::none);
 }
 
 void Consumer::report_progress() noexcept {

@@ -63,5 +63,23 @@ TEST(Threads, EveryRecordOfEveryProducerArrivesOnceWholeAndInOrder) {
   EXPECT_GT(overtaken, 0);
 }
 
+TEST(Threads, OneRecordWakesAConsumerThatSleepsWhileEmpty) {
+  const TestRing ring;
+  const Regions& regions = ring.memory.regions();
+  Producer producer(regions);
+  Consumer consumer(regions);
+  const std::uint32_t doorbell = consumer.doorbell();
+  std::thread sleeper([&] { consumer.sleep_while_empty(doorbell, 1h); });
+  while (regions.header->alarm != Alarm::any_claim) std::this_thread::yield();
+  EXPECT_TRUE(push(producer, {}, 8));
+  sleeper.join();
+
+  // Neither does it fall asleep with that record waiting, nor does the next one ring for it.
+  const std::uint32_t rung = consumer.doorbell();
+  consumer.sleep_while_empty(rung, 1h);
+  EXPECT_TRUE(push(producer, {}, 8));
+  EXPECT_EQ(consumer.doorbell(), rung);
+}
+
 }  // namespace
 }  // namespace tensortap::detail::ring

@@ -28,6 +28,9 @@ constexpr std::uint64_t largest_batch = std::uint64_t{8} << 20U;
 constexpr std::uint32_t most_entries_in_batch = 16384;
 constexpr auto retry_interval = 250ms;
 constexpr auto longest_sleep = 100ms;  // bounds how long a dead trainer goes unnoticed
+// Waking the writer costs the trainer a system call, so only a record after a pause does it.
+constexpr auto pause_before_rest = 100ms;
+constexpr auto rest_interval = 50ms;
 
 class Drain {
  public:
@@ -94,8 +97,13 @@ class Drain {
 
     const bool urgent =
         (flushing && !caught_up) || consumer_.producer_waits() || consumer_.fill() > 0.25;
+    if (consumer_.claimed() > before) last_busy_ = began;
+    const bool resting =
+        began - last_busy_ > pause_before_rest && settings_.writer_commit_interval < rest_interval;
     if (!healthy) {
       consumer_.sleep(doorbell, longest_sleep);
+    } else if (resting) {
+      consumer_.sleep_while_empty(doorbell, rest_interval);
     } else if (!urgent) {
       sleep_until(doorbell,
                   began + std::max<Clock::duration>(settings_.writer_commit_interval, 100us));
@@ -233,6 +241,7 @@ class Drain {
   std::optional<std::uint64_t> stored_at_start_;
   Progress progress_;
   Clock::time_point next_retry_;
+  Clock::time_point last_busy_;
 };
 
 }  // namespace

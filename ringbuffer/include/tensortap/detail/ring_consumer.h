@@ -46,6 +46,8 @@ class Consumer {
   /// Read it before looking for work, and pass it to `sleep`, so that no wake-up is missed.
   [[nodiscard]] std::uint32_t doorbell() const noexcept { return ring_.header->doorbell.load(); }
   void sleep(std::uint32_t doorbell, std::chrono::nanoseconds timeout) noexcept;
+  /// The same, but only while nothing is claimed beyond `position`.
+  void sleep_while_empty(std::uint32_t doorbell, std::chrono::nanoseconds timeout) noexcept;
   /// Wakes the producers that wait, to look at the ring and the mailbox again.
   void report_progress() noexcept;
 

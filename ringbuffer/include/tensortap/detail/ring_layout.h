@@ -64,6 +64,9 @@ struct alignas(64) Descriptor {
   std::array<std::byte, label_size> label;  ///< the user's; readable once reserved
 };
 
+/// What a sleeping consumer wants to be woken for, besides the doorbell.
+enum class Alarm : std::uint32_t { none = 0, quarter_full = 1, any_claim = 2 };
+
 struct Header {
   std::atomic<std::uint64_t> magic;  ///< set last, when the rest is ready
   std::uint32_t version;
@@ -79,7 +82,7 @@ struct Header {
   std::atomic<std::uint32_t> progress;  ///< futex: the consumer counts up, producers sleep
 
   alignas(128) std::atomic<std::uint32_t> doorbell;  ///< futex: producers count up, it sleeps
-  std::atomic<std::uint32_t> consumer_asleep;        ///< set by it, cleared by either
+  std::atomic<Alarm> alarm;                          ///< set by it, cleared by either
   std::atomic<std::uint32_t> producers_asleep;
 
   alignas(1024) std::array<std::byte, mailbox_size> mailbox;  ///< the user's; starts as zeros

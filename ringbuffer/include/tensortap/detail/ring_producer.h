@@ -142,7 +142,7 @@ class Producer {
       if (units > ring_.arena_units || slots > ring_.slot_count) {
         if (header.head.load(std::memory_order_acquire).position == head.position) return {};
       } else if (header.head.compare_exchange_weak(head, next)) {
-        if (units > ring_.arena_units / 4 || slots > ring_.slot_count / 4) wake_if_asleep();
+        sound_alarm(units > ring_.arena_units / 4 || slots > ring_.slot_count / 4);
         return {ring_, head, request};
       }
     }
@@ -171,9 +171,10 @@ class Producer {
   void wait_for_progress(std::uint32_t seen, std::chrono::nanoseconds timeout) noexcept;
 
  private:
-  void wake_if_asleep() noexcept {
-    auto& asleep = ring_.header->consumer_asleep;
-    if (asleep.load(std::memory_order_relaxed) != 0 && asleep.exchange(0) != 0) wake_consumer();
+  void sound_alarm(bool quarter_full) noexcept {
+    auto& alarm = ring_.header->alarm;
+    const bool due = alarm.load() >= (quarter_full ? Alarm::quarter_full : Alarm::any_claim);
+    if (due && alarm.exchange(Alarm::none) != Alarm::none) wake_consumer();
   }
 
   Regions ring_;
