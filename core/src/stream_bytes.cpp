@@ -1,5 +1,6 @@
 #include "stream_bytes.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -38,12 +39,37 @@ namespace tensortap::detail {
 
 HWY_EXPORT(stream_lines);
 
+namespace {
+
+constexpr std::size_t cache_line = 64;
+
+// A core of these server chips streams at little more than half the speed of prefetched stores.
+bool streams_slowly() noexcept {
+#if HWY_ARCH_X86
+  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+         __builtin_cpu_is("cooperlake");
+#else
+  return false;
+#endif
+}
+
+void copy_lines_with_prefetch(const std::byte* in, std::size_t size, std::byte* out) noexcept {
+  constexpr std::size_t ahead = 4096;
+  for (std::size_t i = 0; i < size; i += cache_line) {
+    __builtin_prefetch(out + std::min(i + ahead, size), 1);
+    std::memcpy(out + i, in + i, cache_line);
+  }
+}
+
+}  // namespace
+
 void stream_bytes(const std::byte* in, std::size_t size, std::byte* out) noexcept {
-  constexpr std::size_t line = 64;
-  const std::size_t head = -reinterpret_cast<std::uintptr_t>(out) % line;
-  const std::size_t tail = (size - head) % line;
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(out) % cache_line;
+  const std::size_t tail = (size - head) % cache_line;
   if (head != 0) std::memcpy(out, in, head);
-  HWY_DYNAMIC_DISPATCH(stream_lines)(in + head, size - head - tail, out + head);
+  const auto copy_lines =
+      streams_slowly() ? copy_lines_with_prefetch : HWY_DYNAMIC_DISPATCH(stream_lines);
+  copy_lines(in + head, size - head - tail, out + head);
   if (tail != 0) std::memcpy(out + size - tail, in + size - tail, tail);
 }
 
