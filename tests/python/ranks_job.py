@@ -94,7 +94,13 @@ def log_placements(path, grid):
     }
     with tt.Recorder(path, config={"ring.size": "1MiB"}) as recorder:
         for name, way in ways.items():
-            recorder.log(f"whole/{name}", distribute_tensor(WHOLE, *way, src_data_rank=None), 0)
+            whole = distribute_tensor(WHOLE, *way, src_data_rank=None)
+            if name == "interleaved" and torch.__version__ < "2.10":
+                # There, `distribute_tensor` cuts this unlike FSDP2 and `full_tensor`.
+                row = grid.get_coordinate()[0]
+                mine = torch.cat([half.chunk(2, 1)[row] for half in WHOLE.chunk(2, 1)], 1)
+                whole.to_local().copy_(mine)
+            recorder.log(f"whole/{name}", whole, 0)
         recorder.log("partial", DTensor.from_local(WHOLE, grid, [Partial(), Replicate()]), 0)
         ragged = torch.ones(1 + dist.get_rank())
         recorder.log("ragged", DTensor.from_local(ragged, grid, [Shard(0), Shard(0)]), 0)

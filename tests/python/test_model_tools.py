@@ -65,7 +65,8 @@ def test_tracing_neither_records_nor_keeps_capture(trace, in_step, watch, run_pa
         train()
         if in_step:
             model(X)
-        assert str(trace(model).graph) == expected
+        # PyTorch 2.8 spells a parameter's placeholder differently in a module that has hooks.
+        assert str(trace(model).graph).replace("__fc__parameters__", "fc_") == expected
         train()
     torch.compiler.reset()
     run = tt.Reader(run_path)

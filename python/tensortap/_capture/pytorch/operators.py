@@ -48,7 +48,12 @@ def operator(
     tags = [getattr(torch.Tag, tag, None) for tag in ("flexible_layout", "cudagraph_unsafe")]
     _library.define(schema, tags=[tag for tag in tags if tag is not None])  # type: ignore[no-untyped-call]
     _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-    torch.library.register_fake(f"tensortap::{name}", fake or (lambda *_: None), lib=_library)
+
+    def trace(*arguments: object) -> object:
+        private.keep_operators_in_inductor()  # now, because Inductor is imported only to compile
+        return fake(*arguments) if fake else None
+
+    torch.library.register_fake(f"tensortap::{name}", trace, lib=_library)
     overload = getattr(torch.ops.tensortap, name).default
     # This keeps it in the graph. An ordered effect would too, but fails inside a checkpoint.
     torch.fx.node.has_side_effect(overload)

@@ -1,6 +1,7 @@
 """Every use of a private PyTorch name, each with a fallback or a clear error."""
 
 import importlib
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -402,6 +403,20 @@ def compiling() -> bool:
 def exporting() -> bool:
     """Whether `torch.export` is tracing. An older `is_exporting` says so in torch.compile."""
     return getattr(torch.compiler, "_is_exporting_flag", False)
+
+
+def keep_operators_in_inductor() -> None:
+    """An older Inductor drops an operator that returns nothing, side effect or not."""
+    if (kernel := _optional("FallbackKernel", sys.modules.get("torch._inductor.ir"))) is not None:
+        _count_ours_as_side_effects(kernel)
+
+
+@cache
+def _count_ours_as_side_effects(kernel: Any) -> None:
+    theirs = kernel.has_side_effects
+    kernel.has_side_effects = lambda self: (
+        _optional("op_overload.namespace", self) == "tensortap" or theirs(self)
+    )
 
 
 def left_compiled_graph(tensor: Tensor) -> bool:
