@@ -159,6 +159,7 @@ def test_names_have_no_wrapper_prefixes(one_step, run_path):
     assert tt.Reader(run_path).names() == ["act/0", "act/__root__", "grad/0.weight"]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*jit.script")
 def test_a_scripted_module_has_its_state_and_its_own_output(one_step, run_path):
     model = nn.Sequential(torch.jit.script(nn.Sequential(nn.Linear(2, 2, bias=False))))

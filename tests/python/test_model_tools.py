@@ -37,6 +37,7 @@ def watch(run_path, no_stray_warnings):
     return start
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 def test_a_watched_model_can_be_scripted(watch, stored, same):
     model = nn.Sequential(nn.Linear(2, 2))
     recorder, train = watch(model)

@@ -400,9 +400,17 @@ def compiling() -> bool:
     return _required("_guards.TracingContext").try_get() is not None
 
 
-def exporting() -> bool:
-    """Whether `torch.export` is tracing. An older `is_exporting` says so in torch.compile."""
+def _export_flag() -> bool:
     return getattr(torch.compiler, "_is_exporting_flag", False)
+
+
+#: Whether `torch.export` is tracing. Where the flag exists, `is_exporting` may say so in
+#: torch.compile too.
+exporting: Callable[[], bool] = (
+    _export_flag
+    if hasattr(torch.compiler, "_is_exporting_flag")
+    else getattr(torch.compiler, "is_exporting", _export_flag)
+)
 
 
 def keep_operators_in_inductor() -> None:
