@@ -41,16 +41,15 @@ def kills(folder, arguments):
                 trainer.kill_with_writer()
             elif ending == "close":
                 # So that some kills fall inside sealing and clean-up.
-                writer = os.pidfd_open(pattern.writer_of(trainer.run))
+                writer = pattern.writer_of(trainer.run)
                 trainer.process.stdin.write("\n")
                 trainer.process.stdin.flush()
                 time.sleep(chance.uniform(0, 0.004))
                 try:
-                    signal.pidfd_send_signal(writer, signal.SIGKILL)
+                    os.kill(writer, signal.SIGKILL)
                     counts["writer"] += 1
                 except ProcessLookupError:
                     pass
-                os.close(writer)
                 trainer.finish()
         counts[ending] += 1
         if ending != "close":
