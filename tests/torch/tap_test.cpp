@@ -15,14 +15,16 @@ TEST(Tap, GivesValueAndGradientFromBeforeAnInPlaceOperator) {
   const at::Tensor bias = variable({5});
   CapturedRun run;
   std::int64_t n = 0;
-  // On three dimensions, linear returns a view.
   for (const at::Tensor& input : {torch::randn({3, 4}), torch::randn({2, 3, 4})}) {
     const at::Tensor reference = torch::linear(input, weight, bias);
     reference.retain_grad();
     (reference.sum() + reference.relu().square().sum()).backward();
 
     const auto step = run.recorder.step(++n);
-    const at::Tensor output = tap(run.recorder, "fc", torch::linear(input, weight, bias));
+    // On three dimensions it is a view, as `linear` itself gives in some versions.
+    const at::Tensor rows = torch::linear(input.flatten(0, -2), weight, bias);
+    const at::Tensor output =
+        tap(run.recorder, "fc", input.dim() == 3 ? rows.view({2, 3, 5}) : rows);
     ASSERT_EQ(output.is_view(), input.dim() == 3);
     const at::Tensor earlier_use = output.sum();
     (earlier_use + output.relu_().square().sum()).backward();
