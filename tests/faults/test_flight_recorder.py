@@ -230,9 +230,10 @@ def test_repeated_triggers_cannot_fill_the_disk(run, pause):
                 job.train(pause)
     assert window_bytes(run) < 1_500_000
     assert check_tensors(run, 10_000, attempt=0)[:6] == span(8, 13)
-    refused = tt.Reader(run).triggers(attempt=0)[-1]
-    assert (refused.first_step, refused.count > 5) == (None, True)
-    assert "window.max_kept" in refused.note
+    # Not always the last: no steps follow that one, so it may fit where the others did not.
+    refused = [each for each in tt.Reader(run).triggers(attempt=0) if each.first_step is None]
+    assert max(each.count for each in refused) > 5
+    assert all("window.max_kept" in each.note for each in refused)
     assert "window.max_kept" in command("status", run).stdout
     check_sound(run)
 
