@@ -6,4 +6,5 @@ channels:
 dependencies:
   - clangxx=23.1
   - compiler-rt=23.1
+  - libgcc-devel_linux-64=15.3 # clang takes the newest GCC that it finds, so these two must match
   - libstdcxx-devel_linux-64=15.3
