@@ -1,7 +1,7 @@
 tensortap_library(capture)
 target_link_libraries(tensortap_capture
-  PUBLIC tensortap::core
-  PRIVATE tensortap::ringbuffer fmt::fmt)
+  PUBLIC tensortap::core tensortap::settings
+  PRIVATE tensortap::protocol tensortap::rundir fmt::fmt)
 # Tells whoever links the library where the writer is, in the build tree and once installed.
 target_compile_definitions(tensortap_capture INTERFACE
   "$<BUILD_INTERFACE:TENSORTAP_WRITER_PATH=\"${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tensortap-writer\">"

@@ -3,11 +3,12 @@
 include(CMakePackageConfigHelpers)
 set(config_folder "${CMAKE_INSTALL_LIBDIR}/cmake/tensortap")
 
-foreach(name core ringbuffer storage sdk capture)
+foreach(name core settings rundir ringbuffer protocol storage sdk capture)
   install(TARGETS tensortap_${name} EXPORT tensortapTargets)
 endforeach()
-# The ring and the store are linked through the others, and have no public header.
-install(DIRECTORY core/include/ sdk/include/ capture/include/ TYPE INCLUDE)
+# The ring, the protocol and the store are linked through the others, and have no public header.
+install(DIRECTORY core/include/ settings/include/ rundir/include/ sdk/include/ capture/include/
+        TYPE INCLUDE)
 install(EXPORT tensortapTargets NAMESPACE tensortap:: DESTINATION "${config_folder}")
 install(TARGETS ${tensortap_programs})
 

@@ -1,2 +1,4 @@
 tensortap_library(sdk)
-target_link_libraries(tensortap_sdk PUBLIC tensortap::core PRIVATE tensortap::storage fmt::fmt)
+target_link_libraries(tensortap_sdk
+  PUBLIC tensortap::core tensortap::rundir
+  PRIVATE tensortap::settings tensortap::storage fmt::fmt)

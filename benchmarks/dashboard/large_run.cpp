@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "tensortap/detail/attempt_files.h"
-#include "tensortap/detail/attempt_writer.h"
+#include "tensortap/rundir/attempt_files.h"
 #include "tensortap/stats.h"
+#include "tensortap/storage/attempt_writer.h"
 
 namespace {
 

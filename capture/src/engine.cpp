@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "open_engines.h"
+#include "lifecycle/open_engines.h"
 #include "tensortap/error.h"
 
 namespace tensortap::detail {

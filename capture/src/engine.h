@@ -7,20 +7,20 @@
 #include <optional>
 #include <vector>
 
-#include "budget.h"
-#include "custom_listeners.h"
-#include "emitter.h"
-#include "name_survey.h"
-#include "planner.h"
-#include "sender.h"
-#include "session.h"
-#include "site_table.h"
-#include "steering.h"
-#include "step_stack.h"
-#include "tensortap/detail/hooks.h"
+#include "lifecycle/session.h"
+#include "reducers/emitter.h"
+#include "routing/budget.h"
+#include "routing/custom_listeners.h"
+#include "routing/name_survey.h"
+#include "routing/planner.h"
+#include "routing/site_table.h"
+#include "routing/steering.h"
+#include "routing/step_stack.h"
+#include "routing/window_clock.h"
+#include "tensortap/capture/hooks.h"
 #include "tensortap/listener.h"
+#include "transport/sender.h"
 #include "warnings.h"
-#include "window_clock.h"
 
 namespace tensortap::detail {
 

@@ -1,6 +1,6 @@
 #include "tensortap/outcome.h"
 
-#include "tensortap/detail/payload.h"
+#include "tensortap/core/payload.h"
 
 namespace tensortap {
 

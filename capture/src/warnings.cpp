@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 
 namespace tensortap::detail {
 

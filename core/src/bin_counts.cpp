@@ -1,4 +1,4 @@
-#include "tensortap/detail/bin_counts.h"
+#include "tensortap/core/bin_counts.h"
 
 #include <algorithm>
 #include <array>
@@ -7,11 +7,11 @@
 #include <numeric>
 #include <string>
 
-#include "bin_number.h"
-#include "tensortap/detail/float_mode.h"
-#include "tensortap/detail/tensor_copy.h"
+#include "kernels/bin_number.h"
+#include "kernels/value_blocks.h"
+#include "tensortap/core/float_mode.h"
+#include "tensortap/core/tensor_copy.h"
 #include "tensortap/error.h"
-#include "value_blocks.h"
 
 namespace tensortap::detail {
 namespace {

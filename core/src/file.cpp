@@ -1,4 +1,4 @@
-#include "tensortap/detail/file.h"
+#include "tensortap/core/file.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

@@ -1,4 +1,4 @@
-#include "tensortap/detail/glob.h"
+#include "tensortap/core/glob.h"
 
 #include <algorithm>
 #include <optional>

@@ -1,10 +1,10 @@
-#include "tensortap/detail/stat_field.h"
+#include "tensortap/core/stat_field.h"
 
 #include <array>
 #include <limits>
 #include <string>
 
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 #include "tensortap/error.h"
 
 namespace tensortap::detail {

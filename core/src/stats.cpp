@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "block_stats.h"
-#include "tensortap/detail/float_mode.h"
-#include "value_blocks.h"
+#include "kernels/block_stats.h"
+#include "kernels/value_blocks.h"
+#include "tensortap/core/float_mode.h"
 
 namespace tensortap {
 namespace {

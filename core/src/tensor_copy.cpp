@@ -1,9 +1,9 @@
-#include "tensortap/detail/tensor_copy.h"
+#include "tensortap/core/tensor_copy.h"
 
 #include <cstring>
 
-#include "stream_bytes.h"
-#include "strided.h"
+#include "kernels/stream_bytes.h"
+#include "kernels/strided.h"
 
 namespace tensortap::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "tensortap/detail/tensor_role.h"
+#include "tensortap/core/tensor_role.h"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 #include <limits>
 #include <utility>
 
-#include "tensortap/detail/small_float.h"
+#include "tensortap/core/small_float.h"
 
 namespace tensortap::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 
 #include <fmt/format.h>
 

@@ -4,7 +4,7 @@
 
 #include <exception>
 
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 #include "tensortap/error.h"
 
 namespace tensortap::bindings {

@@ -1,4 +1,4 @@
-#include "tensortap/detail/ring_consumer.h"
+#include "tensortap/ringbuffer/ring_consumer.h"
 
 #include <algorithm>
 

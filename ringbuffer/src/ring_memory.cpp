@@ -1,4 +1,4 @@
-#include "tensortap/detail/ring_memory.h"
+#include "tensortap/ringbuffer/ring_memory.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "tensortap/detail/ring_producer.h"
+#include "tensortap/ringbuffer/ring_producer.h"
 
 #include <array>
 

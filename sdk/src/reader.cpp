@@ -4,13 +4,13 @@
 
 #include <set>
 
-#include "curves.h"
-#include "name_tally.h"
+#include "history/run_view.h"
+#include "history/step_lookup.h"
+#include "query/curves.h"
+#include "query/name_tally.h"
+#include "query/record_loading.h"
 #include "ranks/whole_step.h"
-#include "record_loading.h"
-#include "run_view.h"
-#include "step_lookup.h"
-#include "tensortap/detail/stat_field.h"
+#include "tensortap/core/stat_field.h"
 
 namespace tensortap {
 namespace fs = std::filesystem;

@@ -4,11 +4,11 @@
 #include <thread>
 #include <tuple>
 
-#include "run_view.h"
-#include "tensortap/detail/alert_file.h"
-#include "tensortap/detail/attempt_files.h"
-#include "tensortap/detail/clock.h"
+#include "history/run_view.h"
+#include "tensortap/core/clock.h"
 #include "tensortap/reader.h"
+#include "tensortap/rundir/alert_file.h"
+#include "tensortap/rundir/attempt_files.h"
 
 namespace tensortap {
 namespace {

@@ -1,7 +1,7 @@
-#include "run_view.h"
-#include "tensortap/detail/attempt_files.h"
-#include "tensortap/detail/removal_tally.h"
+#include "history/run_view.h"
 #include "tensortap/reader.h"
+#include "tensortap/rundir/attempt_files.h"
+#include "tensortap/storage/removal_tally.h"
 
 namespace tensortap {
 namespace fs = std::filesystem;

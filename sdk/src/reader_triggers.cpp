@@ -1,6 +1,6 @@
-#include "run_view.h"
-#include "tensortap/detail/trigger_file.h"
+#include "history/run_view.h"
 #include "tensortap/reader.h"
+#include "tensortap/rundir/trigger_file.h"
 
 namespace tensortap {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 
 namespace tensortap {
 

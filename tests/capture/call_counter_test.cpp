@@ -1,4 +1,4 @@
-#include "call_counter.h"
+#include "routing/call_counter.h"
 
 #include <gtest/gtest.h>
 

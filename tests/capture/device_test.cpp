@@ -6,7 +6,7 @@
 
 #include "capture/late_gpu.h"
 #include "capture/recording.h"
-#include "tensortap/detail/hooks.h"
+#include "tensortap/capture/hooks.h"
 
 namespace tensortap::testing {
 namespace {

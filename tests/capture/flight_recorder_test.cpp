@@ -1,7 +1,7 @@
 #include <stdexcept>
 
-#include "allowances.h"
 #include "recording.h"
+#include "routing/allowances.h"
 
 namespace tensortap::testing {
 namespace {

@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "tensortap/detail/device.h"
+#include "tensortap/capture/device.h"
 #include "tensortap/stats.h"
 
 namespace tensortap::testing {

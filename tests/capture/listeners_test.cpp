@@ -2,8 +2,8 @@
 #include <limits>
 
 #include "capture/recording.h"
-#include "tensortap/detail/file.h"
-#include "tensortap/detail/hooks.h"
+#include "tensortap/capture/hooks.h"
+#include "tensortap/core/file.h"
 
 namespace tensortap::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "capture/recording.h"
-#include "tensortap/detail/file.h"
+#include "tensortap/core/file.h"
 
 namespace tensortap::testing {
 namespace {

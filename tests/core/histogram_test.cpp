@@ -9,8 +9,8 @@
 #include <random>
 
 #include "core/each_target.h"
-#include "tensortap/detail/bin_counts.h"
-#include "tensortap/detail/tensor_copy.h"
+#include "tensortap/core/bin_counts.h"
+#include "tensortap/core/tensor_copy.h"
 #include "tensortap/error.h"
 
 namespace tensortap::detail {

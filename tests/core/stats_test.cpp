@@ -6,8 +6,8 @@
 
 #include "core/each_target.h"
 #include "core/random_view.h"
-#include "tensortap/detail/stat_field.h"
-#include "tensortap/detail/tensor_copy.h"
+#include "tensortap/core/stat_field.h"
+#include "tensortap/core/tensor_copy.h"
 #include "tensortap/error.h"
 
 #if defined(__x86_64__)

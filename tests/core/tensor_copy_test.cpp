@@ -1,4 +1,4 @@
-#include "tensortap/detail/tensor_copy.h"
+#include "tensortap/core/tensor_copy.h"
 
 #include <array>
 #include <cmath>

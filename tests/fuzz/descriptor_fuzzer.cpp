@@ -8,9 +8,9 @@
 #include <cstring>
 #include <span>
 
-#include "tensortap/detail/journal_reader.h"
-#include "tensortap/detail/ring_consumer.h"
-#include "tools/writer/src/piece_decoder.h"
+#include "tensortap/protocol/journal_reader.h"
+#include "tensortap/ringbuffer/ring_consumer.h"
+#include "tools/writer/src/drain/piece_decoder.h"
 
 namespace {
 

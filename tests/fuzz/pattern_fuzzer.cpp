@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "tensortap/detail/glob.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/glob.h"
+#include "tensortap/core/text.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using tensortap::detail::glob_match;

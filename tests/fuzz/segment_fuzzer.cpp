@@ -7,11 +7,11 @@
 
 #include "../support/stored_attempt.h"
 #include "../support/temp_folder.h"
-#include "tensortap/detail/bin_counts.h"
-#include "tensortap/detail/ledger.h"
-#include "tensortap/detail/scan.h"
-#include "tensortap/detail/survey.h"
+#include "tensortap/core/bin_counts.h"
 #include "tensortap/reader.h"
+#include "tensortap/sdk/scan.h"
+#include "tensortap/sdk/survey.h"
+#include "tensortap/storage/ledger.h"
 
 namespace tensortap::testing {
 namespace {

@@ -7,9 +7,9 @@
 #include <bit>
 #include <string>
 
-#include "tensortap/detail/ring_consumer.h"
-#include "tensortap/detail/ring_memory.h"
-#include "tensortap/detail/ring_producer.h"
+#include "tensortap/ringbuffer/ring_consumer.h"
+#include "tensortap/ringbuffer/ring_memory.h"
+#include "tensortap/ringbuffer/ring_producer.h"
 
 namespace tensortap::detail::ring {
 

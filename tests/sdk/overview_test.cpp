@@ -1,4 +1,4 @@
-#include "tensortap/detail/overview.h"
+#include "tensortap/sdk/overview.h"
 
 #include <gtest/gtest.h>
 

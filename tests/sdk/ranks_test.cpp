@@ -8,9 +8,9 @@
 
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
-#include "tensortap/detail/name_index.h"
-#include "tensortap/detail/overview.h"
 #include "tensortap/reader.h"
+#include "tensortap/sdk/overview.h"
+#include "tensortap/storage/name_index.h"
 
 namespace tensortap::testing {
 namespace {

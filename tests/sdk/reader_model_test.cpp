@@ -6,10 +6,10 @@
 
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
-#include "tensortap/detail/scan.h"
-#include "tensortap/detail/stat_field.h"
-#include "tensortap/detail/survey.h"
+#include "tensortap/core/stat_field.h"
 #include "tensortap/reader.h"
+#include "tensortap/sdk/scan.h"
+#include "tensortap/sdk/survey.h"
 
 namespace tensortap::testing {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tensortap/detail/file.h"
+#include "tensortap/core/file.h"
 #include "tensortap/reader.h"
 
 namespace tensortap {

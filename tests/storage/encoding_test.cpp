@@ -1,4 +1,4 @@
-#include "tensortap/detail/encoding.h"
+#include "tensortap/storage/encoding.h"
 
 #include <gtest/gtest.h>
 #include <zstd.h>
@@ -9,7 +9,7 @@
 #include <numeric>
 #include <random>
 
-#include "tensortap/detail/tensor_copy.h"
+#include "tensortap/core/tensor_copy.h"
 #include "tensortap/error.h"
 
 namespace tensortap::detail {

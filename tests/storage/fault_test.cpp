@@ -12,9 +12,9 @@
 
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
-#include "tensortap/detail/ledger.h"
-#include "tensortap/detail/survey.h"
 #include "tensortap/reader.h"
+#include "tensortap/sdk/survey.h"
+#include "tensortap/storage/ledger.h"
 
 namespace {
 

@@ -4,8 +4,8 @@
 
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
-#include "tensortap/detail/ledger.h"
 #include "tensortap/reader.h"
+#include "tensortap/storage/ledger.h"
 
 namespace tensortap::testing {
 namespace {

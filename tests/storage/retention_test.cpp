@@ -6,9 +6,9 @@
 
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
-#include "tensortap/detail/bin_counts.h"
-#include "tensortap/detail/survey.h"
+#include "tensortap/core/bin_counts.h"
 #include "tensortap/reader.h"
+#include "tensortap/sdk/survey.h"
 
 namespace tensortap::testing {
 namespace {

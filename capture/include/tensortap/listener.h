@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "tensortap/detail/settings.h"
 #include "tensortap/outcome.h"
+#include "tensortap/settings/settings.h"
 #include "tensortap/tensor_view.h"
 
 namespace tensortap {

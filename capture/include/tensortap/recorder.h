@@ -9,8 +9,8 @@
 #include <string_view>
 #include <utility>
 
+#include "tensortap/capture/host.h"
 #include "tensortap/config.h"
-#include "tensortap/detail/host.h"
 #include "tensortap/error.h"
 #include "tensortap/listener.h"
 #include "tensortap/outcome.h"

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "tensortap/detail/hooks.h"
+#include "tensortap/capture/hooks.h"
 
 namespace tensortap::detail {
 

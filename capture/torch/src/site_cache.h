@@ -6,7 +6,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "tensortap/detail/hooks.h"
+#include "tensortap/capture/hooks.h"
 
 namespace tensortap::detail {
 

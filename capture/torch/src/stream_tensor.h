@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "tensortap/detail/device.h"
+#include "tensortap/capture/device.h"
 
 namespace tensortap::detail {
 

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "conversions.h"
-#include "tensortap/detail/survey.h"
 #include "tensortap/diagnose.h"
 #include "tensortap/diff.h"
+#include "tensortap/sdk/survey.h"
 
 namespace nb = nanobind;
 

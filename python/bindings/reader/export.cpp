@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "conversions.h"
-#include "tensortap/detail/scan.h"
+#include "tensortap/sdk/scan.h"
 
 namespace nb = nanobind;
 

@@ -16,10 +16,10 @@
 #include <vector>
 
 #include "conversions.h"
-#include "tensortap/detail/attempt_files.h"
-#include "tensortap/detail/attempt_writer.h"
-#include "tensortap/detail/clock.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/clock.h"
+#include "tensortap/core/text.h"
+#include "tensortap/rundir/attempt_files.h"
+#include "tensortap/storage/attempt_writer.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;

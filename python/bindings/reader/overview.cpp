@@ -1,4 +1,4 @@
-#include "tensortap/detail/overview.h"
+#include "tensortap/sdk/overview.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string_view>
 
-#include "tensortap/detail/hooks.h"
+#include "tensortap/capture/hooks.h"
 
 namespace tensortap::bindings {
 

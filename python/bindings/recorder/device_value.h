@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tensortap/detail/device.h"
+#include "tensortap/capture/device.h"
 
 namespace tensortap::bindings {
 

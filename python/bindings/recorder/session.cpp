@@ -20,7 +20,7 @@
 #include "python_listener.h"
 #include "pytorch.h"
 #include "shield.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 #include "tensortap/recorder.h"
 #include "value_view.h"
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "tensortap/detail/hooks.h"
+#include "tensortap/capture/hooks.h"
 
 namespace tensortap::bindings {
 

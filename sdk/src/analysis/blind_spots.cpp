@@ -7,8 +7,8 @@
 #include <set>
 
 #include "analysis/wording.h"
-#include "tensortap/detail/file.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/file.h"
+#include "tensortap/core/text.h"
 
 namespace tensortap::detail {
 namespace {

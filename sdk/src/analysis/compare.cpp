@@ -9,8 +9,8 @@
 #include <limits>
 #include <tuple>
 
-#include "tensortap/detail/tensor_copy.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/tensor_copy.h"
+#include "tensortap/core/text.h"
 
 namespace tensortap::detail {
 namespace {

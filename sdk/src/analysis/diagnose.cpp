@@ -11,7 +11,7 @@
 #include "analysis/explanation.h"
 #include "analysis/replicas.h"
 #include "analysis/wording.h"
-#include "run_view.h"
+#include "history/run_view.h"
 
 namespace tensortap {
 namespace {

@@ -12,8 +12,8 @@
 #include "analysis/compare.h"
 #include "analysis/step_entries.h"
 #include "analysis/wording.h"
-#include "tensortap/detail/glob.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/glob.h"
+#include "tensortap/core/text.h"
 
 namespace tensortap {
 namespace {

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <utility>
 
-#include "record_loading.h"
+#include "query/record_loading.h"
 
 namespace tensortap::detail {
 namespace {

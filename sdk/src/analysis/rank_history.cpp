@@ -4,8 +4,8 @@
 #include <ranges>
 #include <vector>
 
-#include "run_view.h"
-#include "tensortap/detail/call_record.h"
+#include "history/run_view.h"
+#include "tensortap/core/call_record.h"
 
 namespace tensortap::detail {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <tuple>
 
-#include "tensortap/detail/scan.h"
-#include "tensortap/detail/tensor_role.h"
+#include "tensortap/core/tensor_role.h"
+#include "tensortap/sdk/scan.h"
 
 namespace tensortap::detail {
 

@@ -10,7 +10,7 @@
 
 #include "analysis/wording.h"
 #include "ranks/share.h"
-#include "tensortap/detail/survey.h"
+#include "tensortap/sdk/survey.h"
 
 namespace tensortap::detail {
 namespace {

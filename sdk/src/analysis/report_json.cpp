@@ -1,7 +1,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "tensortap/detail/stat_field.h"
+#include "tensortap/core/stat_field.h"
 #include "tensortap/diagnose.h"
 #include "tensortap/diff.h"
 

@@ -5,8 +5,8 @@
 
 #include "analysis/replicas.h"
 #include "analysis/wording.h"
-#include "tensortap/detail/tensor_role.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/tensor_role.h"
+#include "tensortap/core/text.h"
 #include "tensortap/diagnose.h"
 #include "tensortap/diff.h"
 

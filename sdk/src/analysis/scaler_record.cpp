@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tensortap/detail/tensor_role.h"
+#include "tensortap/core/tensor_role.h"
 
 namespace tensortap::detail {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "tensortap/detail/scan.h"
+#include "tensortap/sdk/scan.h"
 
 namespace tensortap::detail {
 

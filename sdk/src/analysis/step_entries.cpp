@@ -4,8 +4,8 @@
 #include <limits>
 #include <tuple>
 
-#include "record_loading.h"
-#include "tensortap/detail/call_record.h"
+#include "query/record_loading.h"
+#include "tensortap/core/call_record.h"
 
 namespace tensortap::detail {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "record_loading.h"
-#include "tensortap/detail/text.h"
+#include "query/record_loading.h"
+#include "tensortap/core/text.h"
 
 namespace tensortap::detail {
 namespace {

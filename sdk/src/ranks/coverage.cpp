@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "analysis/wording.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 #include "tensortap/error.h"
 
 namespace tensortap::detail {

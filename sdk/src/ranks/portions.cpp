@@ -7,12 +7,12 @@
 #include <ranges>
 #include <set>
 
-#include "findings.h"
-#include "record_loading.h"
-#include "step_lookup.h"
-#include "step_values.h"
-#include "tensortap/detail/tensor_role.h"
-#include "tensortap/detail/text.h"
+#include "history/findings.h"
+#include "history/step_lookup.h"
+#include "query/record_loading.h"
+#include "query/step_values.h"
+#include "tensortap/core/tensor_role.h"
+#include "tensortap/core/text.h"
 
 namespace tensortap::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "attempt_view.h"
+#include "history/attempt_view.h"
 #include "ranks/coverage.h"
 
 namespace tensortap::detail {

@@ -7,8 +7,8 @@
 #include <ranges>
 #include <stdexcept>
 
-#include "tensortap/detail/tensor_role.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/tensor_role.h"
+#include "tensortap/core/text.h"
 #include "tensortap/error.h"
 
 namespace tensortap::detail {

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <map>
 
+#include "history/step_lookup.h"
 #include "ranks/portions.h"
-#include "step_lookup.h"
-#include "tensortap/detail/attempt_files.h"
-#include "tensortap/detail/tensor_role.h"
+#include "tensortap/core/tensor_role.h"
+#include "tensortap/rundir/attempt_files.h"
 
 namespace tensortap::detail {
 namespace {

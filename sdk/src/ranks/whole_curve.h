@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "ranks/restarts.h"
-#include "step_values.h"
+#include "history/restarts.h"
+#include "query/step_values.h"
 
 // Statistics and numbers of the tensor that the ranks hold together.
 namespace tensortap::detail {

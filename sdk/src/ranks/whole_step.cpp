@@ -3,11 +3,11 @@
 #include <cstring>
 #include <set>
 
+#include "history/step_lookup.h"
+#include "query/record_loading.h"
 #include "ranks/assembly.h"
 #include "ranks/coverage.h"
 #include "ranks/whole_curve.h"
-#include "record_loading.h"
-#include "step_lookup.h"
 
 namespace tensortap::detail {
 namespace {

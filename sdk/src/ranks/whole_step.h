@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "ranks/restarts.h"
+#include "history/restarts.h"
 #include "tensortap/record.h"
 
 namespace tensortap::detail {

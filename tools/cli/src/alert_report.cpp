@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "tensortap/detail/run_folder.h"
+#include "tensortap/rundir/run_folder.h"
 #include "terminal.h"
 
 namespace tensortap::cli {

@@ -10,7 +10,7 @@
 
 #include "commands.h"
 #include "python_commands.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 #include "terminal.h"
 #include "whole_number.h"
 

@@ -6,8 +6,8 @@
 #include "json.h"
 #include "not_found.h"
 #include "report.h"
-#include "tensortap/detail/survey.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
+#include "tensortap/sdk/survey.h"
 #include "terminal.h"
 
 namespace tensortap::cli {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 #include "terminal.h"
 
 namespace tensortap::cli {

@@ -15,7 +15,7 @@
 #include <system_error>
 #include <vector>
 
-#include "tensortap/detail/file.h"
+#include "tensortap/core/file.h"
 #include "tensortap/error.h"
 
 namespace tensortap::cli {

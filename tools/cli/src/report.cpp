@@ -9,7 +9,7 @@
 #include <cstring>
 #include <ctime>
 
-#include "tensortap/detail/tensor_copy.h"
+#include "tensortap/core/tensor_copy.h"
 
 namespace tensortap::cli {
 namespace {

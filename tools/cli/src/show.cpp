@@ -10,7 +10,7 @@
 #include "json.h"
 #include "not_found.h"
 #include "report.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/text.h"
 #include "terminal.h"
 
 namespace tensortap::cli {

@@ -9,10 +9,10 @@
 
 #include "commands.h"
 #include "json.h"
-#include "tensortap/detail/attempt_files.h"
-#include "tensortap/detail/clock.h"
-#include "tensortap/detail/request_files.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/clock.h"
+#include "tensortap/core/text.h"
+#include "tensortap/rundir/attempt_files.h"
+#include "tensortap/rundir/request_files.h"
 #include "terminal.h"
 
 namespace tensortap::cli {

@@ -10,8 +10,8 @@
 #include "json.h"
 #include "not_found.h"
 #include "report.h"
-#include "tensortap/detail/stat_field.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/stat_field.h"
+#include "tensortap/core/text.h"
 #include "terminal.h"
 
 namespace tensortap::cli {

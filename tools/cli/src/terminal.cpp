@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <tuple>
 
-#include "tensortap/detail/file.h"
-#include "tensortap/detail/text.h"
+#include "tensortap/core/file.h"
+#include "tensortap/core/text.h"
 
 namespace tensortap::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "commands.h"
 #include "json.h"
-#include "tensortap/detail/survey.h"
+#include "tensortap/sdk/survey.h"
 #include "terminal.h"
 
 namespace tensortap::cli {

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "drain.h"
-#include "tensortap/detail/attempt_files.h"
-#include "tensortap/detail/attempt_writer.h"
-#include "tensortap/detail/wire.h"
+#include "drain/drain.h"
 #include "tensortap/error.h"
+#include "tensortap/protocol/wire.h"
+#include "tensortap/rundir/attempt_files.h"
+#include "tensortap/storage/attempt_writer.h"
 
 namespace tensortap::writer {
 namespace {

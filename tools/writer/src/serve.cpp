@@ -8,9 +8,9 @@
 #include <thread>
 #include <vector>
 
-#include "drain.h"
-#include "tensortap/detail/wire.h"
+#include "drain/drain.h"
 #include "tensortap/error.h"
+#include "tensortap/protocol/wire.h"
 
 namespace tensortap::writer {
 namespace {

@@ -1,0 +1,88 @@
+#include "lifecycle/run_eraser.h"
+
+#include <fmt/format.h>
+
+#include <thread>
+
+#include "tensortap/core/clock.h"
+#include "tensortap/core/glob.h"
+#include "tensortap/error.h"
+#include "tensortap/protocol/wire.h"
+#include "tensortap/ringbuffer/ring_memory.h"
+#include "tensortap/rundir/attempt_files.h"
+
+namespace tensortap::detail {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+bool is_ours(const fs::path& file) {
+  static const std::vector<std::string> patterns{
+      "attempt.json",   "status.json",   "gaps.json*",
+      "lock",           "*.draft",       "ledger*",
+      "params.yaml*",   "writer.log",    "available_tensor_names.txt*",
+      "values-[0-9]*",  "stats-[0-9]*",  "histograms-[0-9]*",
+      "tensors-[0-9]*", "window-[0-9]*", "alerts.json*",
+      "triggers.json*", "requests",      "answers"};
+  return glob_match_any(patterns, file.filename().string());
+}
+
+/// The ring that the attempt may have left, or empty text. Throws if the attempt is live.
+std::string ring_of_ended_attempt(const fs::path& run, AttemptId id) {
+  const fs::path folder = attempt_folder(run, id);
+  // A killed trainer's writer needs a moment to store the rest.
+  const auto deadline = Clock::now() + 5s;
+  while (!is_locked(folder, Role::trainer) && is_locked(folder, Role::writer) &&
+         Clock::now() < deadline) {
+    std::this_thread::sleep_for(10ms);
+  }
+  try {
+    const RankStatus status = read_status(run, id);
+    if (status.state != RunState::running && !is_locked(folder, Role::writer)) {
+      return read_attempt_info(folder).ring;
+    }
+    throw Error(fmt::format(
+        "cannot overwrite {}: rank {} is still being recorded by process {} on {}. Stop that job, "
+        "or give another path.",
+        run.string(), id.rank, status.trainer_pid.value_or(0), status.host));
+  } catch (const DamageError&) {
+    if (is_locked(folder, Role::trainer)) throw;
+    return {};
+  }
+}
+
+void erase_attempt(const fs::path& folder) {
+  // First out of the readers' sight, so that they never meet half an attempt.
+  const fs::path hidden = folder.parent_path() / fmt::format("overwritten-{}", random_token());
+  fs::rename(folder, hidden);
+  for (const fs::directory_entry& entry : fs::directory_iterator(hidden)) {
+    if (is_ours(entry.path())) fs::remove_all(entry.path());
+  }
+  if (fs::is_empty(hidden)) fs::remove(hidden);
+}
+
+}  // namespace
+
+void erase_attempts(const fs::path& run, std::span<const AttemptId> attempts, int own_rank) {
+  std::vector<std::string> rings;
+  for (const AttemptId id : attempts) rings.push_back(ring_of_ended_attempt(run, id));
+  for (const std::string& name : rings) {
+    if (name.starts_with(wire::ring_name_prefix)) ring::Memory::remove(name);
+  }
+  try {
+    for (const AttemptId id : attempts) erase_attempt(attempt_folder(run, id));
+  } catch (const fs::filesystem_error& error) {
+    throw Error(
+        fmt::format("cannot overwrite {}: {}", error.path1().string(), error.code().message()));
+  }
+  std::error_code not_empty;
+  for (const AttemptId id : attempts) {
+    if (id.rank == own_rank) continue;
+    fs::remove(rank_folder(run, id.rank) / "lock", not_empty);
+    fs::remove(rank_folder(run, id.rank), not_empty);
+  }
+  if (own_rank == 0) fs::remove(run / "available_tensor_names.txt", not_empty);
+}
+
+}  // namespace tensortap::detail

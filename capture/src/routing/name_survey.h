@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "routing/site.h"
+#include "tensortap/settings/settings.h"
+#include "warnings.h"
+
+namespace tensortap::detail {
+
+/// Collects the names that could be captured. Any thread may call it.
+class NameSurvey {
+ public:
+  NameSurvey(std::filesystem::path file, Warnings& warnings)
+      : file_(std::move(file)), warnings_(warnings) {}
+
+  void announce(Site& site, std::string_view dtype, std::span<const std::int64_t> shape) noexcept;
+
+  /// Writes the list, if it has grown.
+  void save() noexcept;
+
+  /// Warns, once each, about those of `listener`'s patterns that match no name. Optimizer state
+  /// appears only after the first update, so patterns for it wait until `at_end`.
+  void report_unmatched(const ListenerSpec& listener, bool at_end) noexcept;
+
+ private:
+  std::filesystem::path file_;
+  Warnings& warnings_;
+  std::mutex mutex_;
+  std::map<std::string, std::string> details_;  ///< by name
+  std::size_t saved_ = 0;
+};
+
+}  // namespace tensortap::detail

@@ -1,0 +1,127 @@
+#include "transport/journal.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <new>
+
+namespace tensortap::detail {
+namespace {
+
+// Past this many, a name's next gap widens its last one. The counts stay exact.
+constexpr std::size_t most_gaps = 32768;
+constexpr std::size_t most_triggers = 4096;
+constexpr std::size_t longest_reason = 500;
+
+}  // namespace
+
+std::byte* Journal::append(wire::EntryType type, std::span<const std::byte> body) noexcept {
+  const std::size_t end = size_ + wire::entry_size(body.size());
+  if (closed_) return nullptr;
+  if (end > allocated_) {
+    if (!memory_.allocate_annex(end)) return nullptr;
+    allocated_ = memory_.allocated_annex();
+  }
+  const ring::Regions& ring = memory_.regions();
+  const wire::EntryHead head{.type = type, .size = static_cast<std::uint32_t>(body.size())};
+  std::byte* entry = ring.annex + size_;
+  std::memcpy(entry, &head, sizeof(head));
+  std::ranges::copy(body, entry + sizeof(head));
+  size_ = end;
+  ring.header->annex_size.store(static_cast<std::uint32_t>(end), std::memory_order_release);
+  return entry + sizeof(head);
+}
+
+std::uint32_t Journal::add_text(std::string_view text) noexcept {
+  return append(wire::EntryType::text, std::as_bytes(std::span(text))) != nullptr ? ++text_count_
+                                                                                  : 0;
+}
+
+std::uint32_t Journal::intern(std::string_view text) noexcept {
+  const std::scoped_lock lock(mutex_);
+  try {
+    std::uint32_t& id = interned_[std::string(text)];
+    if (id == 0) id = add_text(text);
+    return id;
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
+}
+
+std::string Journal::interned(std::uint32_t id) {
+  const std::scoped_lock lock(mutex_);
+  const auto found =
+      std::ranges::find_if(interned_, [&](const auto& entry) { return entry.second == id; });
+  return id == 0 || found == interned_.end() ? "" : found->first;
+}
+
+std::uint32_t Journal::define_name(Site& site) noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (site.name_id == 0) site.name_id = add_text(site.name);
+  return site.name_id;
+}
+
+wire::GapEntry* Journal::gap_for(Site& site, const wire::Label& label, wire::Reason reason) {
+  const auto latest = std::ranges::find_if(site.latest_gaps, [&](const wire::GapEntry* gap) {
+    return gap->kind == label.kind && gap->mode == label.mode && gap->reason == reason;
+  });
+  wire::GapEntry* last = latest == site.latest_gaps.end() ? nullptr : *latest;
+  const wire::GapEntry* open = site.open_gap[static_cast<std::size_t>(label.kind)];
+  // The budget skips every few steps for as long as the run lasts.
+  const bool widens =
+      last == open || gap_count_ >= most_gaps || reason == wire::Reason::over_budget;
+  if (last != nullptr && widens) return last;
+
+  const wire::GapEntry fresh{.name = label.name,
+                             .mode = label.mode,
+                             .kind = label.kind,
+                             .reason = reason,
+                             .first_step = label.step,
+                             .last_step = label.step,
+                             .count = 0};
+  auto* added = reinterpret_cast<wire::GapEntry*>(
+      append(wire::EntryType::gap, std::as_bytes(std::span(&fresh, 1))));
+  if (added == nullptr) return last;
+  ++gap_count_;
+  if (last != nullptr) {
+    *latest = added;
+  } else {
+    site.latest_gaps.push_back(added);
+  }
+  return added;
+}
+
+void Journal::drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept {
+  const std::scoped_lock lock(mutex_);
+  wire::GapEntry* gap = nullptr;
+  try {
+    if (label.name != 0) gap = gap_for(site, label, reason);
+  } catch (const std::bad_alloc&) {
+    gap = nullptr;
+  }
+  if (gap == nullptr) {
+    ++wire::mailbox_of(memory_.regions()).unplaced_drops[static_cast<std::size_t>(reason)];
+    return;
+  }
+  if (label.step < gap->first_step) gap->first_step.store(label.step, std::memory_order_relaxed);
+  if (label.step > gap->last_step) gap->last_step.store(label.step, std::memory_order_relaxed);
+  ++gap->count;
+  site.open_gap[static_cast<std::size_t>(label.kind)].store(gap, std::memory_order_relaxed);
+}
+
+bool Journal::add_trigger(const wire::TriggerEntry& entry, std::string_view reason) noexcept {
+  std::array<char, sizeof(entry) + longest_reason> body{};
+  std::memcpy(body.data(), &entry, sizeof(entry));
+  const std::size_t size = sizeof(entry) + reason.copy(body.data() + sizeof(entry), longest_reason);
+  const std::scoped_lock lock(mutex_);
+  if (trigger_count_ == most_triggers) return false;
+  ++trigger_count_;
+  return append(wire::EntryType::trigger, std::as_bytes(std::span(body).first(size))) != nullptr;
+}
+
+void Journal::close() noexcept {
+  const std::scoped_lock lock(mutex_);
+  closed_ = true;
+}
+
+}  // namespace tensortap::detail

@@ -1,0 +1,208 @@
+#include "follow/attempt_tail.h"
+
+#include <utility>
+
+#include "history/replacements.h"
+#include "tensortap/core/glob.h"
+
+namespace tensortap::detail {
+namespace {
+
+constexpr std::uint64_t rows_per_chunk = 1024;
+
+using Item = std::variant<FoundRow, Fault>;
+
+std::uint64_t seq_of(const Item& item) {
+  const auto* found = std::get_if<FoundRow>(&item);
+  return found != nullptr ? found->row.seq : 0;
+}
+
+std::uint64_t row_of(const Item& item) {
+  const auto* found = std::get_if<FoundRow>(&item);
+  return found != nullptr ? found->number : std::get<Fault>(item).row;
+}
+
+bool is_wanted(const Item& item, const Selection& selection) {
+  const auto matches = [&](const auto& name, const auto& mode, std::optional<std::uint32_t> call) {
+    return (!name || glob_match(selection.pattern, *name)) &&
+           (!mode || !selection.mode || *mode == *selection.mode) &&
+           (!call || !selection.call || call == selection.call);
+  };
+  if (const auto* fault = std::get_if<Fault>(&item)) {
+    return matches(fault->name, fault->mode, fault->call);
+  }
+  const auto& [segment, row, number] = std::get<FoundRow>(item);
+  return !row.has(Row::partial) &&
+         matches(segment->texts().text(row.name), segment->texts().text(row.mode), row.call);
+}
+
+void drop_hidden(AttemptView& view, std::deque<Item>& items) {
+  for (const Kind kind : {Kind::tensor, Kind::stats, Kind::histogram}) {
+    const auto row_of_kind = [&](const Item& item) {
+      const auto* found = std::get_if<FoundRow>(&item);
+      return found != nullptr && kind_of(found->segment->series()) == kind ? &found->row : nullptr;
+    };
+    StepRange steps = StepRange::none();
+    for (const Item& item : items) {
+      if (const Row* row = row_of_kind(item)) steps.include(row->step);
+    }
+    if (steps.empty()) continue;
+    const Replacements replacements(view, kind, {.steps = steps});
+    std::erase_if(items, [&](const Item& item) {
+      const Row* row = row_of_kind(item);
+      return row != nullptr && replacements.hide(*row);
+    });
+  }
+}
+
+}  // namespace
+
+/// The next rows of one series.
+struct AttemptTail::Chunk {
+  Series series = Series::values;
+  std::vector<Item> items;
+  std::size_t taken = 0;
+  std::uint64_t end_row = 0;
+  bool more = false;     // the series has more, which may come before the other series' rows
+  bool waiting = false;  // for bytes that have not reached this machine
+
+  [[nodiscard]] bool empty() const { return taken == items.size(); }
+};
+
+AttemptTail::AttemptTail(std::filesystem::path run, AttemptId id)
+    : run_(std::move(run)), id_(id), folder_(attempt_folder(run_, id)) {}
+
+void AttemptTail::skip_to_end() {
+  const Ledger ledger = read_ledger(folder_);
+  for (const Series series : every_series) {
+    if (ledger.of(series).empty()) continue;
+    const LedgerEntry& last = ledger.of(series).back();
+    const Commit commit = latest_commit(folder_, last);
+    cursors_.at(slot_of(series)) = {last.locator.number, commit.used.rows,
+                                    last.state != SegmentState::open, commit.end_position,
+                                    commit.last_seq + 1};
+  }
+}
+
+AttemptTail::Mark AttemptTail::read_mark(bool ended) {
+  if (generation_ == 0 || generation_ != read_ledger_generation(folder_)) {
+    const Ledger ledger = read_ledger(folder_);
+    generation_ = ledger.generation;
+    last_entries_.clear();
+    for (const auto& entries : ledger.entries) {
+      if (!entries.empty()) last_entries_.push_back(entries.back());
+    }
+  }
+  Mark mark{.generation = generation_, .ended = ended};
+  for (const LedgerEntry& entry : last_entries_) {
+    const Commit commit = latest_commit(folder_, entry);
+    mark.positions += commit.end_position;
+    mark.settled_seq = std::max(mark.settled_seq, commit.settled_seq);
+  }
+  return mark;
+}
+
+const LedgerEntry* AttemptTail::locate(const std::vector<LedgerEntry>& entries, Cursor& cursor) {
+  const auto current = std::find_if(entries.rbegin(), entries.rend(), [&](const auto& entry) {
+    return entry.locator.number == cursor.segment && entry.state != SegmentState::expired;
+  });
+  if (current != entries.rend() && !cursor.finished) return &*current;
+  std::size_t place = current != entries.rend() ? static_cast<std::size_t>(entries.rend() - current)
+                                                : first_entry_from(entries, cursor.position);
+  while (place < entries.size() && entries[place].state == SegmentState::expired) ++place;
+  if (place == entries.size()) return nullptr;
+  cursor.segment = entries[place].locator.number;
+  cursor.row = 0;
+  cursor.finished = false;
+  cursor.position = entries[place].commit.begin_position;
+  return &entries[place];
+}
+
+AttemptTail::Chunk AttemptTail::read_chunk(AttemptView& view, Series series) {
+  Cursor& cursor = cursors_.at(slot_of(series));
+  Chunk chunk;
+  chunk.series = series;
+  for (;;) {
+    const auto ledger = view.ledger();
+    const LedgerEntry* entry = locate(ledger->of(series), cursor);
+    chunk.end_row = cursor.row;
+    if (entry == nullptr) return chunk;
+    AttemptView::Opened opened = view.open(*entry);
+    if (opened.fault) {
+      cursor.finished = true;
+      chunk.items.emplace_back(std::move(*opened.fault));
+      chunk.more = true;
+      return chunk;
+    }
+    if (!opened.segment) continue;
+
+    const Commit& commit = opened.segment->commit();
+    if (cursor.row >= commit.used.rows) {
+      if (!commit.has(Commit::sealed)) return chunk;
+      cursor.finished = true;
+      cursor.position = commit.end_position;
+      continue;
+    }
+    chunk.end_row = std::min(commit.used.rows, cursor.row + rows_per_chunk);
+    const auto on_row = [&](const Row& row, std::uint64_t number) {
+      const bool given = commit.has(Commit::thinned) && row.seq < cursor.next_seq;
+      if (chunk.waiting || given || view.is_cut(series, row)) return;
+      chunk.items.emplace_back(FoundRow{opened.segment, row, number});
+    };
+    const auto on_fault = [&](const Fault& fault) {
+      if (chunk.waiting) return;
+      chunk.waiting = view.is_early(fault);
+      if (chunk.waiting) {
+        chunk.end_row = fault.row;
+      } else {
+        chunk.items.emplace_back(fault);
+      }
+    };
+    opened.segment->scan({}, on_row, on_fault, cursor.row, chunk.end_row);
+    chunk.more = !chunk.waiting && (chunk.end_row < commit.used.rows || commit.has(Commit::sealed));
+    return chunk;
+  }
+}
+
+bool AttemptTail::poll(const Selection& selection, std::optional<Kind> kind, bool ended,
+                       News& news) {
+  // Read before the rows, so that every series is seen at least as far as the mark.
+  const Mark mark = read_mark(ended);
+  if (mark == drained_) return false;
+  AttemptView& view = news.view.emplace(run_, id_);
+  std::vector<Chunk> chunks;
+  for (const Series series : series_of(kind)) chunks.push_back(read_chunk(view, series));
+
+  bool moved = false;
+  while (std::ranges::none_of(chunks, [](const Chunk& c) { return c.empty() && c.more; })) {
+    Chunk* next = nullptr;
+    const auto head = [](const Chunk& chunk) { return seq_of(chunk.items[chunk.taken]); };
+    for (Chunk& chunk : chunks) {
+      if (!chunk.empty() && (next == nullptr || head(chunk) < head(*next))) next = &chunk;
+    }
+    if (next == nullptr || (!ended && head(*next) >= mark.settled_seq)) break;
+    Cursor& cursor = cursors_.at(slot_of(next->series));
+    cursor.next_seq = std::max(cursor.next_seq, head(*next) + 1);
+    Item& item = next->items[next->taken++];
+    if (is_wanted(item, selection)) news.items.push_back(std::move(item));
+    moved = true;
+  }
+
+  bool waiting = false;
+  for (Chunk& chunk : chunks) {
+    Cursor& cursor = cursors_.at(slot_of(chunk.series));
+    if (cursor.finished && !chunk.empty()) {
+      // The cursor has already left this unreadable segment, so it is told now or never.
+      news.items.push_back(std::move(chunk.items[chunk.taken++]));
+    }
+    cursor.row = chunk.empty() ? chunk.end_row : row_of(chunk.items[chunk.taken]);
+    moved = moved || (chunk.empty() && chunk.more);
+    waiting = waiting || chunk.waiting;
+  }
+  const auto is_done = [](const Chunk& chunk) { return chunk.empty() && !chunk.more; };
+  if (!waiting && (!moved || std::ranges::all_of(chunks, is_done))) drained_ = mark;
+  drop_hidden(view, news.items);
+  return moved;
+}
+
+}  // namespace tensortap::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "history/attempt_view.h"
+
+namespace tensortap::detail {
+
+/// The records of one name and mode in one series.
+struct NameTally {
+  std::string name;
+  std::string mode;
+  std::uint64_t records = 0;  ///< hidden ones too, and damaged ones that still tell their name
+  StepRange steps = StepRange::none();
+  // Where the latest lies.
+  std::uint64_t last_segment = 0;
+  std::uint64_t last_row = 0;
+};
+
+/// From the name indexes, where there are some. Passes over damage. Looks no further once it has
+/// met `enough_mode`.
+std::vector<NameTally> tally_names(AttemptView& view, Series series, const Selection& selection,
+                                   std::optional<std::string_view> enough_mode = std::nullopt);
+
+}  // namespace tensortap::detail

@@ -1,0 +1,245 @@
+#include "query/record_loading.h"
+
+#include <new>
+#include <nlohmann/json.hpp>
+
+#include "history/step_lookup.h"
+#include "query/huge_pages.h"
+#include "tensortap/core/stat_field.h"
+
+namespace tensortap::detail {
+namespace {
+
+/// `unit` times every extent, or nothing if that overflows.
+std::optional<std::uint64_t> product(std::uint64_t unit, std::span<const std::int64_t> extents) {
+  if (std::ranges::find(extents, 0) != extents.end()) return 0;
+  for (const std::int64_t extent : extents) {
+    if (__builtin_mul_overflow(unit, static_cast<std::uint64_t>(extent), &unit)) return {};
+  }
+  return unit;
+}
+
+/// Moves the values to the front, where they are aligned. False if the bytes are malformed.
+bool unpack_sparse(Record& record) {
+  std::array<std::int64_t, 2> head{};
+  if (record.bytes.size() < sizeof head) return false;
+  std::memcpy(head.data(), record.bytes.data(), sizeof head);
+  const auto dimensions = static_cast<std::size_t>(head[0]);
+  const auto entries = static_cast<std::size_t>(head[1]);
+  if (dimensions > record.shape.size() || head[1] < 0) return false;
+  const auto rest = record.bytes.subspan(sizeof head);
+  const auto index_size = product(sizeof(std::int64_t), head);
+  auto value_size =
+      product(element_size(record.dtype), std::span(record.shape).subspan(dimensions));
+  if (value_size) value_size = product(*value_size, std::span(head).subspan(1));
+  if (!index_size || *index_size > rest.size() || value_size != rest.size() - *index_size) {
+    return false;
+  }
+
+  Record::Sparse sparse{head[0], std::vector<std::int64_t>(dimensions * entries)};
+  std::ranges::copy(rest.first(*index_size),
+                    std::as_writable_bytes(std::span(sparse.indices)).begin());
+  for (std::size_t i = 0; i < sparse.indices.size(); ++i) {
+    if (sparse.indices[i] < 0 || sparse.indices[i] >= record.shape[i / entries]) return false;
+  }
+  const auto values = rest.subspan(*index_size);
+  std::ranges::copy(values, record.bytes.begin());
+  record.bytes = record.bytes.first(values.size());
+  record.sparse = std::move(sparse);
+  return true;
+}
+
+/// Nothing if the attributes name no mask, or the attempt does not have it.
+std::optional<Record> load_mask(AttemptView& view, const FoundRow& found) {
+  const auto attributes = nlohmann::json::parse(
+      found.segment->texts().text(found.row.attributes).value_or(""), nullptr, false);
+  try {
+    const nlohmann::json& place = attributes.at("mask");
+    const std::string name = place.at("name");
+    const std::string mode = place.at("mode");
+    const std::int64_t step = place.at("step");
+    const auto row = find_latest(view, {.name = name,
+                                        .mode = mode,
+                                        .call = place.at("call").get<std::uint32_t>(),
+                                        .steps = {step, step}});
+    return row && row->row.layout == Layout::dense ? load_record(view, *row) : std::nullopt;
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;
+  }
+}
+
+/// Spreads the values over the mask's elements. False if they do not fit it.
+bool unpack_masked(std::optional<Record> mask, Record& record) {
+  if (!mask || mask->dtype != DType::boolean || mask->shape != record.shape) return false;
+  const std::size_t size = element_size(record.dtype);
+  const auto chosen =
+      std::ranges::count_if(mask->bytes, [](std::byte bit) { return bit != std::byte{}; });
+  if (static_cast<std::size_t>(chosen) * size != record.bytes.size()) return false;
+  Payload dense = allocate_payload(mask->bytes.size() * size);
+  std::ranges::fill(dense.bytes, std::byte{});
+  const std::byte* next = record.bytes.data();
+  for (std::size_t index = 0; index < mask->bytes.size(); ++index) {
+    if (mask->bytes[index] == std::byte{}) continue;
+    std::memcpy(&dense.bytes[index * size], next, size);
+    next += size;
+  }
+  record.bytes = dense.bytes;
+  record.owner = std::move(dense.owner);
+  record.mask = std::make_shared<const Record>(*std::move(mask));
+  record.lossy = true;
+  return true;
+}
+
+/// Gives the bytes their meaning. False if they do not fit the shape.
+bool apply_layout(AttemptView& view, const FoundRow& found, Record& record) {
+  switch (found.row.layout) {
+    case Layout::dense:
+      return product(element_size(record.dtype), record.shape) == record.bytes.size();
+    case Layout::sparse_coo:
+      return unpack_sparse(record);
+    case Layout::masked:
+      return unpack_masked(load_mask(view, found), record);
+  }
+  return false;
+}
+
+std::vector<FoundRow> find_parts(AttemptView& view, const FoundRow& last) {
+  std::vector<FoundRow> parts;
+  if (last.row.slice().start > 0) {
+    const auto gather = [&](const SegmentPtr& segment, const Row& row, std::uint64_t number) {
+      if (row.seq == last.row.seq && row.has(Row::partial)) parts.push_back({segment, row, number});
+    };
+    view.scan(last.segment->series(),
+              {.name = last.segment->texts().text(last.row.name),
+               .call = last.row.call,
+               .steps = {last.row.step, last.row.step}},
+              {.row = gather});
+  }
+  parts.push_back(last);
+  return parts;
+}
+
+/// The elements that were stored, in a row.
+class StoredValues {
+ public:
+  explicit StoredValues(const Record& tensor) : dtype_(tensor.dtype), bytes_(tensor.bytes) {
+    const std::size_t size = element_size(dtype_);
+    if (tensor.mask) {
+      for (std::size_t index = 0; index < tensor.mask->bytes.size(); ++index) {
+        if (tensor.mask->bytes[index] == std::byte{}) continue;
+        std::ranges::copy(bytes_.subspan(index * size, size), std::back_inserter(chosen_));
+      }
+      bytes_ = chosen_;
+    }
+    count_ = static_cast<std::int64_t>(bytes_.size() / size);
+  }
+
+  [[nodiscard]] std::int64_t count() const { return count_; }
+  [[nodiscard]] TensorView view() const { return {bytes_.data(), dtype_, {&count_, 1}}; }
+
+ private:
+  DType dtype_;
+  std::span<const std::byte> bytes_;
+  std::vector<std::byte> chosen_;
+  std::int64_t count_ = 0;
+};
+
+std::uint64_t implied_zeros(const Record& tensor, std::int64_t stored) {
+  if (!tensor.sparse) return 0;
+  const std::uint64_t values_per_element = tensor.dtype == DType::float4_e2m1fn_x2 ? 2 : 1;
+  const std::uint64_t elements = TensorView{.shape = tensor.shape}.element_count();
+  return (elements - std::min(elements, static_cast<std::uint64_t>(stored))) * values_per_element;
+}
+
+}  // namespace
+
+Payload allocate_payload(std::size_t size) {
+  // Below this, malloc hands out memory again that it has been given back, which needs no faults.
+  const bool always_fresh = size >= std::size_t{32} << 20U;
+  const std::align_val_t alignment{always_fresh ? huge_page_size : 64};
+  std::shared_ptr<void> owner(::operator new(size, alignment),
+                              [alignment](void* bytes) { ::operator delete(bytes, alignment); });
+  prefer_huge_pages(owner.get(), size);
+  return {{static_cast<std::byte*>(owner.get()), size}, std::move(owner)};
+}
+
+std::optional<Payload> load_payload(AttemptView& view, const FoundRow& found) {
+  const std::vector<FoundRow> parts = find_parts(view, found);
+  const auto fail = [&](const FoundRow& part, const char* what) {
+    const Fault fault = part.segment->fault_at(part.row, part.number, what);
+    if (!view.is_early(fault)) fault.raise();
+    return std::nullopt;
+  };
+  std::uint64_t size = 0;
+  for (const FoundRow& part : parts) {
+    if (part.row.slice().start != size) {
+      if (view.is_cut(found.segment->series(), found.row)) return std::nullopt;
+      return fail(found, "a part of it is damaged or missing");
+    }
+    if (!part.segment->holds_slice(part.row)) return fail(part, "its bytes are cut off");
+    size += part.row.slice().length;
+  }
+  Payload payload = allocate_payload(size);
+  for (const FoundRow& part : parts) {
+    const Slice slice = part.row.slice();
+    if (!part.segment->read_slice(part.row, payload.bytes.subspan(slice.start, slice.length))) {
+      return fail(part, "its bytes fail their checksum");
+    }
+    payload.lossy = payload.lossy || is_lossy(part.row.encoding);
+  }
+  return payload;
+}
+
+std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
+  const Row& row = found.row;
+  const SegmentTexts& texts = found.segment->texts();
+  Record record;
+  record.name = texts.text(row.name).value_or("");
+  record.kind = kind_of(found.segment->series());
+  record.step = row.step;
+  record.mode = texts.text(row.mode).value_or("");
+  record.rank = view.id().rank;
+  record.call = row.call;
+  record.attempt = view.id().attempt;
+  record.seq = row.seq;
+  record.ns_since_epoch = row.ns_since_epoch;
+  record.dtype = row.dtype;
+  record.shape = *texts.shape(row.shape);
+  if (record.kind == Kind::stats) {
+    record.stats = row.stats();
+    return record;
+  }
+
+  std::optional<Payload> payload = load_payload(view, found);
+  if (!payload) return std::nullopt;
+  if (record.kind == Kind::histogram) {
+    BinCounts bins;
+    bins.add_encoded(payload->bytes);
+    record.histogram = bins.histogram();
+    return record;
+  }
+  record.bytes = payload->bytes;
+  record.owner = std::move(payload->owner);
+  record.lossy = payload->lossy;
+  if (!apply_layout(view, found, record)) {
+    found.segment->fault_at(row, found.number, "its bytes do not fit its shape or its mask")
+        .raise();
+  }
+  return record;
+}
+
+Stats stats_of(const Record& tensor) {
+  const StoredValues values(tensor);
+  Stats stats = compute_stats(values.view());
+  if (const std::uint64_t zeros = implied_zeros(tensor, values.count()))
+    stats.merge(stats_of_zeros(zeros));
+  return stats;
+}
+
+void add_to_bins(const Record& tensor, BinCounts& bins) {
+  const StoredValues values(tensor);
+  bins.add(values.view());
+  bins.add_zeros(implied_zeros(tensor, values.count()));
+}
+
+}  // namespace tensortap::detail

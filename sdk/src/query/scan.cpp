@@ -1,0 +1,77 @@
+#include "tensortap/sdk/scan.h"
+
+#include "history/replacements.h"
+#include "history/run_view.h"
+#include "query/record_loading.h"
+
+namespace tensortap::detail {
+namespace {
+
+void scan_series(AttemptView& view, Series series, const Selection& selection,
+                 const std::function<void(const ScannedRecord&)>& visit,
+                 const FaultVisitor& on_fault) {
+  FoundRow found;
+  Replacements replacements;
+  ScannedRecord record;
+  record.kind = kind_of(series);
+  record.series = series;
+  record.rank = view.id().rank;
+  record.attempt = view.id().attempt;
+  record.view = &view;
+  record.found = &found;
+  const auto on_row = [&](const SegmentPtr& segment, const Row& row, std::uint64_t number) {
+    if (segment != found.segment) {
+      found.segment = segment;
+      Selection nearby = selection;
+      nearby.steps = selection.steps.within(segment->commit().steps);
+      replacements = Replacements(view, record.kind, nearby);
+    }
+    if (row.has(Row::partial) || replacements.hide(row)) return;
+    found.row = row;
+    found.number = number;
+    const SegmentTexts& texts = segment->texts();
+    record.name = texts.text(row.name).value_or("");
+    record.name_id = row.name;
+    record.mode = texts.text(row.mode).value_or("");
+    record.attributes = texts.text(row.attributes).value_or("");
+    record.layout = row.layout;
+    record.dtype = row.dtype;
+    record.shape = *texts.shape(row.shape);
+    record.step = row.step;
+    record.call = row.call;
+    record.seq = row.seq;
+    record.ns_since_epoch = row.ns_since_epoch;
+    if (series == Series::stats) record.stats = row.stats();
+    record.value = row.has(Row::scalar) ? std::optional(row.slice().value) : std::nullopt;
+    visit(record);
+  };
+  view.scan(series, selection, {.row = on_row, .fault = on_fault});
+}
+
+}  // namespace
+
+std::optional<Record> ScannedRecord::load() const { return load_record(*view, *found); }
+
+void scan(const Reader& reader, std::string_view pattern, const Query& query,
+          const std::function<void(const ScannedRecord&)>& visit,
+          const std::function<void(const DamageError&)>& on_damage) {
+  Selection selection = select_names(pattern, query);
+  selection.steps = steps_of(query);
+  const auto on_fault = [&](const Fault& fault) {
+    if (fault.unlikely) return;
+    try {
+      fault.raise();
+    } catch (const DamageError& error) {
+      if (!on_damage) throw;
+      on_damage(error);
+    }
+  };
+  for (const AttemptId id : RunView(reader.path()).attempts(query)) {
+    AttemptView view(reader.path(), id);
+    for (const Series series : series_of(query.kind)) {
+      scan_series(view, series, selection, visit, on_fault);
+    }
+  }
+}
+
+}  // namespace tensortap::detail

@@ -1,0 +1,231 @@
+#include "rule_lists.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "quantity.h"
+#include "read_value.h"
+#include "tensortap/core/text.h"
+
+namespace tensortap::detail {
+namespace {
+
+constexpr std::int64_t most_window_steps = 1'000'000;
+
+// In the order of ListenerType, and of Encoding after `raw`.
+constexpr auto listener_types =
+    std::to_array<std::string_view>({"tensor", "stats", "histogram", "norm", "window"});
+constexpr auto formats = std::to_array<std::string_view>({"zstd", "bf16", "fp16", "mx8-e4m3"});
+constexpr auto mask_methods = std::to_array<std::string_view>({"random", "topk", "from_zeros"});
+
+/// A mapping with known fields. One that is null counts as absent.
+class Fields {
+ public:
+  Fields(const Value& mapping, Place place, std::string_view what,
+         const std::vector<std::string>& known)
+      : mapping_(&mapping), place_(std::move(place)) {
+    if (!mapping.is_object()) {
+      place_.reject(mapping, fmt::format("a mapping with {} and {}", known[0], known[1]));
+    }
+    for (auto field = mapping.begin(); field != mapping.end(); ++field) {
+      if (std::ranges::find(known, field.key()) != known.end()) continue;
+      place_.key(field.key()).unknown(fmt::format("a field of {}", what), field.key(), known);
+    }
+  }
+
+  /// Leaves `out` alone if the field is absent.
+  template <typename Out, typename Read>
+  bool read(const char* name, Out& out, Read read_value) const {
+    const auto found = mapping_->find(name);
+    if (found == mapping_->end() || found->is_null()) return false;
+    out = read_value(*found, place_.key(name));
+    return true;
+  }
+
+  template <typename Out, typename Read>
+  void require(const char* name, Out& out, Read read_value, std::string_view example) const {
+    if (read(name, out, read_value)) return;
+    place_.fail(fmt::format("has no {0}. Add one, such as `{0}: {1}`.", name, example));
+  }
+
+ private:
+  const Value* mapping_;
+  Place place_;
+};
+
+template <typename Item>
+std::vector<Item> read_list(const Value& value, const Place& place,
+                            Item (*read_item)(const Value&, const Place&)) {
+  if (!value.is_array()) return {read_item(value, place)};
+  std::vector<Item> items;
+  for (const Value& item : value) items.push_back(read_item(item, place.item(items.size())));
+  return items;
+}
+
+void check_texts(const std::vector<std::string>& texts, const Place& place) {
+  for (const std::string& text : texts) check_text(text, place);
+}
+
+void check_patterns(const std::vector<std::string>& patterns, const Place& place) {
+  if (patterns.empty()) place.fail("is empty, so it selects nothing. \"*\" selects everything.");
+  check_texts(patterns, place);
+}
+
+ListenerType read_type(const Value& value, const Place& place) {
+  return static_cast<ListenerType>(read_choice(value, place, listener_types));
+}
+
+Encoding read_format(const Value& value, const Place& place) {
+  return static_cast<Encoding>(read_choice(value, place, formats) + 1);
+}
+
+void check_listener(const ListenerSpec& listener, const Place& place) {
+  if (listener.window_steps < 1 || listener.window_steps > most_window_steps) {
+    place.key("steps").reject(listener.window_steps,
+                              fmt::format("from 1 to {}", most_window_steps));
+  }
+  // A custom listener may want its step hooks alone.
+  if (listener.type != ListenerType::custom || !listener.patterns.empty()) {
+    check_patterns(listener.patterns, place.key("patterns"));
+  }
+  check_texts(listener.exclude, place.key("exclude"));
+  check_texts(listener.modes, place.key("modes"));
+  if (!listener.name.empty()) check_text(listener.name, place.key("name"));
+  if (printable(listener.name) != listener.name) {
+    place.key("name").reject(listener.name, "text without control characters");
+  }
+  if (listener.every < 1) place.key("every").reject(listener.every, "at least 1");
+  if (listener.stop && *listener.stop <= listener.start) {
+    place.key("stop").reject(*listener.stop,
+                             fmt::format("greater than start ({})", listener.start));
+  }
+}
+
+ListenerSpec read_listener(const Value& value, const Place& place) {
+  const Fields fields(
+      value, place, "a listener",
+      {"type", "patterns", "name", "exclude", "every", "start", "stop", "modes", "steps"});
+  ListenerSpec listener;
+  fields.require("type", listener.type, read_type, "stats");
+  fields.require("patterns", listener.patterns, read_texts, "\"act/*\"");
+  fields.read("name", listener.name, read_text);
+  fields.read("exclude", listener.exclude, read_texts);
+  fields.read("every", listener.every, read_integer);
+  fields.read("start", listener.start, read_integer);
+  fields.read("stop", listener.stop, read_integer);
+  fields.read("modes", listener.modes, read_texts);
+  if (fields.read("steps", listener.window_steps, read_integer) &&
+      listener.type != ListenerType::window) {
+    place.key("steps").fail("is for a listener of type window. To skip steps, use `every`.");
+  }
+  if (listener.type == ListenerType::norm && listener.name.empty()) listener.name = "norm";
+  check_listener(listener, place);
+  return listener;
+}
+
+ParamFilter read_filter(const Value& value, const Place& place) {
+  if (value.size() == 1 && value.contains("predicate")) {
+    return {.predicate = read_text(value["predicate"], place)};
+  }
+  ParamFilter filter{.patterns = read_texts(value, place)};
+  check_patterns(filter.patterns, place);
+  return filter;
+}
+
+Value filter_to_value(const ParamFilter& filter) {
+  return filter.predicate.empty() ? Value(filter.patterns) : Value{{"predicate", filter.predicate}};
+}
+
+MaskMethod read_method(const Value& value, const Place& place) {
+  return static_cast<MaskMethod>(read_choice(value, place, mask_methods));
+}
+
+double read_share(const Value& value, const Place& place) {
+  double share = value.is_number() ? value.get<double>() : 0;
+  if (value.is_string()) share = parse_number(plain_word(value.get<std::string>())).value_or(0);
+  if (share > 0 && share <= 1) return share;
+  place.reject(value, "a number above 0 and at most 1");
+}
+
+SelectiveGradRule read_selection(const Value& value, const Place& place) {
+  const Fields fields(value, place, "a selective_grad rule",
+                      {"param_filter", "init_method", "fraction"});
+  SelectiveGradRule rule;
+  fields.read("param_filter", rule.param_filter, read_filter);
+  fields.read("init_method", rule.init_method, read_method);
+  if (fields.read("fraction", rule.fraction, read_share) &&
+      rule.init_method == MaskMethod::from_zeros) {
+    place.key("fraction")
+        .fail("has no meaning with from_zeros, which takes every non-zero weight. Remove it.");
+  }
+  return rule;
+}
+
+CompressionRule read_rule(const Value& value, const Place& place) {
+  const Fields fields(value, place, "a compression rule", {"format", "param_filter"});
+  CompressionRule rule;
+  fields.require("format", rule.format, read_format, "zstd");
+  fields.require("param_filter", rule.param_filter, read_filter, "\"act/*\"");
+  return rule;
+}
+
+}  // namespace
+
+void validate(const ListenerSpec& listener) { check_listener(listener, Place().key("listener")); }
+
+std::vector<ListenerSpec> read_listeners(const Value& value, const Place& place) {
+  return read_list(value, place, read_listener);
+}
+
+Value to_value(std::span<const ListenerSpec> listeners) {
+  Value list = Value::array();
+  for (const ListenerSpec& listener : listeners) {
+    Value& item = list.emplace_back(Value::object());
+    item["type"] = listener_types.at(static_cast<std::size_t>(listener.type));
+    item["patterns"] = listener.patterns;
+    if (!listener.name.empty()) item["name"] = listener.name;
+    if (!listener.exclude.empty()) item["exclude"] = listener.exclude;
+    if (listener.every != 1) item["every"] = listener.every;
+    if (listener.start != 0) item["start"] = listener.start;
+    if (listener.stop) item["stop"] = *listener.stop;
+    if (!listener.modes.empty()) item["modes"] = listener.modes;
+    if (listener.type == ListenerType::window) item["steps"] = listener.window_steps;
+  }
+  return list;
+}
+
+std::vector<CompressionRule> read_compression(const Value& value, const Place& place) {
+  return read_list(value, place, read_rule);
+}
+
+Value to_value(std::span<const CompressionRule> rules) {
+  Value list = Value::array();
+  for (const CompressionRule& rule : rules) {
+    Value& item = list.emplace_back(Value::object());
+    item["format"] = formats.at(static_cast<std::size_t>(rule.format) - 1);
+    item["param_filter"] = filter_to_value(rule.param_filter);
+  }
+  return list;
+}
+
+std::vector<SelectiveGradRule> read_selective_grad(const Value& value, const Place& place) {
+  return read_list(value, place, read_selection);
+}
+
+Value to_value(std::span<const SelectiveGradRule> rules) {
+  Value list = Value::array();
+  for (const SelectiveGradRule& rule : rules) {
+    Value& item = list.emplace_back(Value::object());
+    if (!rule.param_filter.empty()) item["param_filter"] = filter_to_value(rule.param_filter);
+    item["init_method"] = mask_methods.at(static_cast<std::size_t>(rule.init_method));
+    if (rule.init_method != MaskMethod::from_zeros) item["fraction"] = rule.fraction;
+  }
+  return list;
+}
+
+}  // namespace tensortap::detail

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "tensortap/core/payload.h"
+#include "tensortap/dtype.h"
+
+namespace tensortap::detail {
+
+/// Appends `elements`, compressed, to `out`. Returns false and appends nothing if `encoding` does
+/// not suit `dtype` or would not shrink them.
+bool encode(Encoding encoding, DType dtype, std::span<const std::byte> elements,
+            std::vector<std::byte>& out);
+
+/// Fills `elements`, which has their original size. Throws DamageError if `encoded` is malformed.
+void decode(Encoding encoding, DType dtype, std::span<const std::byte> encoded,
+            std::span<std::byte> elements);
+
+}  // namespace tensortap::detail

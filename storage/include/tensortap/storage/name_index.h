@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensortap/core/file.h"
+#include "tensortap/storage/ledger.h"
+
+namespace tensortap::detail {
+
+class Segment;
+
+/// A segment with fewer rows is scanned as fast as an index is read, so it gets none.
+inline constexpr std::uint64_t min_indexed_rows = 1024;
+
+/// What a curve needs of one whole record.
+struct Point {
+  std::int64_t step = 0;
+  std::uint64_t tag = 0;                ///< call << 32 | attributes << 8 | Row::flags
+  std::array<std::uint64_t, 9> body{};  ///< Stats, or else Slice::value alone
+
+  static Point of(const Row& row, Series series) noexcept;
+  [[nodiscard]] std::uint32_t call() const noexcept {
+    return static_cast<std::uint32_t>(tag >> 32U);
+  }
+  /// The id of its attributes. Those that do not fit share the highest value.
+  [[nodiscard]] std::uint32_t attributes() const noexcept {
+    return static_cast<std::uint32_t>(tag) >> 8U;
+  }
+  [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (tag & flag) != 0; }
+  [[nodiscard]] Stats stats() const noexcept { return std::bit_cast<Stats>(body); }
+  [[nodiscard]] double value() const noexcept { return std::bit_cast<double>(body[0]); }
+};
+
+/// The whole records of one name and mode in one segment.
+struct NameGroup {
+  std::uint64_t name_hash = 0;
+  std::uint32_t name = 0;
+  std::uint32_t mode = 0;
+  std::uint32_t records = 0;
+  std::uint32_t last_row = 0;
+  StepRange steps = StepRange::none();
+  std::uint64_t offset = 0;  ///< of its GroupHeader
+};
+static_assert(sizeof(NameGroup) == 48);
+
+/// A sealed segment's points, by name and in columns, so that one name's curve is a few reads.
+/// It only repeats the segment: whenever it gives nothing, scan that instead.
+class NameIndex {
+ public:
+  static constexpr std::size_t column_count = sizeof(Point) / sizeof(std::uint64_t);
+
+  /// A column that rises evenly, as most steps and counts do, is not stored.
+  struct Column {
+    std::uint64_t first_or_offset = 0;
+    std::uint64_t stride_or_checksum = 0;
+  };
+  /// The name and the mode follow it.
+  struct GroupHeader {
+    std::uint64_t checksum = 0;  ///< of the rest, texts included
+    std::uint32_t name_size = 0;
+    std::uint32_t mode_size = 0;
+    std::uint64_t stored_columns = 0;  ///< one bit for each
+    std::array<Column, column_count> columns{};
+  };
+  struct Details {
+    GroupHeader header;
+    std::string name;
+    std::string mode;
+  };
+
+  /// Nothing if it is missing, damaged or another segment's.
+  static std::optional<NameIndex> open(const std::filesystem::path& attempt,
+                                       const LedgerEntry& entry);
+
+  [[nodiscard]] std::span<const NameGroup> groups() const noexcept { return groups_; }
+  /// Those of `name` and, very rarely, of another with the same hash.
+  [[nodiscard]] std::span<const NameGroup> candidates(std::string_view name) const;
+  [[nodiscard]] std::optional<Details> details(const NameGroup& group) const;
+
+  /// Replaces `points`, filling only the words of `body` that have a bit in `words`. False if
+  /// they are damaged.
+  [[nodiscard]] bool read(const NameGroup& group, const Details& details, unsigned words,
+                          std::vector<Point>& points) const;
+
+ private:
+  NameIndex() = default;
+
+  Fd fd_;
+  std::filesystem::path path_;
+  std::uint64_t file_size_ = 0;
+  std::vector<NameGroup> groups_;  // by name_hash
+};
+
+/// Writes the index beside a sealed segment, unless that is small or damaged.
+void write_name_index(const Segment& segment);
+
+}  // namespace tensortap::detail

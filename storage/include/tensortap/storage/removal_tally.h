@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tensortap/status.h"
+#include "tensortap/storage/segment.h"
+
+namespace tensortap::detail {
+
+/// Counts records by name and mode, to report them as gaps.
+class RemovalTally {
+ public:
+  void add(const Segment& segment, const Row& row) {
+    const auto [found, is_new] = gaps_.try_emplace({row.name, row.mode});
+    Gap& gap = found->second;
+    if (is_new) {
+      gap.name = segment.texts().text(row.name).value_or("");
+      gap.mode = segment.texts().text(row.mode).value_or("");
+      gap.kind = kind_of(segment.series());
+      gap.first_step = gap.last_step = row.step;
+    }
+    gap.first_step = std::min(gap.first_step, row.step);
+    gap.last_step = std::max(gap.last_step, row.step);
+    ++gap.count;
+  }
+
+  /// Keeps one gap for each name, kind, mode and reason, so that `gaps` stays bounded.
+  void merge_into(std::vector<Gap>& gaps, const std::string& reason) const {
+    using Key = std::tuple<std::string, Kind, std::string>;
+    std::map<Key, std::size_t> places;
+    for (std::size_t i = 0; i < gaps.size(); ++i) {
+      if (gaps[i].reason == reason) places[{gaps[i].name, gaps[i].kind, gaps[i].mode}] = i;
+    }
+    for (const auto& [ids, gap] : gaps_) {
+      const auto known = places.find({gap.name, gap.kind, gap.mode});
+      if (known == places.end()) {
+        gaps.push_back(gap);
+        gaps.back().reason = reason;
+        continue;
+      }
+      Gap& merged = gaps[known->second];
+      merged.first_step = std::min(merged.first_step, gap.first_step);
+      merged.last_step = std::max(merged.last_step, gap.last_step);
+      merged.count += gap.count;
+    }
+  }
+
+ private:
+  std::map<std::pair<std::uint32_t, std::uint32_t>, Gap> gaps_;
+};
+
+}  // namespace tensortap::detail

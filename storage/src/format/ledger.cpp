@@ -1,0 +1,258 @@
+#include "tensortap/storage/ledger.h"
+
+#include <charconv>
+#include <tuple>
+
+#include "format/checksum.h"
+#include "format/file_io.h"
+#include "tensortap/storage/segment.h"
+
+namespace tensortap::detail {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::array<char, 8> ledger_magic{'T', 'T', 'A', 'P', 'L', 'D', 'G', '\n'};
+
+// The entries follow it, series by series, and then the removals.
+struct Header {
+  std::array<char, 8> magic = ledger_magic;
+  std::uint64_t generation = 0;
+  std::array<std::uint64_t, series_count> next_number{};
+  std::uint64_t entry_count = 0;
+  std::uint64_t entries_checksum = 0;
+  std::uint64_t removals_size = 0;
+  std::uint64_t removals_checksum = 0;
+  std::uint64_t checksum = 0;
+};
+
+// Its name, mode and reason follow it.
+struct Removal {
+  StepRange steps;
+  std::uint64_t count = 0;
+  std::uint32_t kind = 0;
+  std::array<std::uint32_t, 3> text_sizes{};
+};
+
+std::string encode_removals(const std::vector<Gap>& gaps) {
+  std::string bytes;
+  const auto size = [](const std::string& text) { return static_cast<std::uint32_t>(text.size()); };
+  for (const Gap& gap : gaps) {
+    const Removal removal{{gap.first_step, gap.last_step},
+                          gap.count,
+                          static_cast<std::uint32_t>(gap.kind),
+                          {size(gap.name), size(gap.mode), size(gap.reason)}};
+    bytes.append(reinterpret_cast<const char*>(&removal), sizeof removal);
+    bytes.append(gap.name).append(gap.mode).append(gap.reason);
+  }
+  return bytes;
+}
+
+bool decode_removals(std::string_view bytes, std::vector<Gap>& gaps) {
+  while (!bytes.empty()) {
+    Removal removal;
+    if (bytes.size() < sizeof removal) return false;
+    std::memcpy(writable_bytes_of(removal).data(), bytes.data(), sizeof removal);
+    bytes.remove_prefix(sizeof removal);
+    if (removal.kind > static_cast<std::uint32_t>(Kind::histogram)) return false;
+    Gap gap;
+    gap.kind = static_cast<Kind>(removal.kind);
+    gap.first_step = removal.steps.first;
+    gap.last_step = removal.steps.last;
+    gap.count = removal.count;
+    const std::array texts{&gap.name, &gap.mode, &gap.reason};
+    for (std::size_t i = 0; i < texts.size(); ++i) {
+      if (bytes.size() < removal.text_sizes.at(i)) return false;
+      *texts.at(i) = bytes.substr(0, removal.text_sizes.at(i));
+      bytes.remove_prefix(removal.text_sizes.at(i));
+    }
+    gaps.push_back(std::move(gap));
+  }
+  return true;
+}
+
+std::optional<Header> read_header(const Fd& fd, const fs::path& path) {
+  Header header;
+  if (read_at(fd, path, 0, writable_bytes_of(header)) != sizeof header ||
+      header.magic != ledger_magic || header.checksum != checksum_of(header)) {
+    return std::nullopt;
+  }
+  return header;
+}
+
+bool makes_sense(const LedgerEntry& entry) {
+  if (slot_of(entry.locator.series) >= series_count) return false;
+  if (entry.state == SegmentState::expired || entry.state == SegmentState::lost) return true;
+  return entry.state <= SegmentState::sealed && is_valid(entry.locator) &&
+         entry.commit.used.within(entry.locator.capacity);
+}
+
+std::optional<Ledger> parse_ledger(const Fd& fd, const fs::path& path, LedgerPart part) {
+  const std::optional<Header> header = read_header(fd, path);
+  const std::uint64_t size = size_of(fd, path);
+  if (!header || header->entry_count > size / sizeof(LedgerEntry)) return std::nullopt;
+  std::vector<LedgerEntry> entries(header->entry_count);
+  const auto bytes = std::as_writable_bytes(std::span(entries));
+  if (read_at(fd, path, sizeof(Header), bytes) != bytes.size() ||
+      checksum(bytes.data(), bytes.size()) != header->entries_checksum) {
+    return std::nullopt;
+  }
+  Ledger ledger;
+  ledger.generation = header->generation;
+  ledger.next_number = header->next_number;
+  for (const LedgerEntry& entry : entries) {
+    if (!makes_sense(entry)) return std::nullopt;
+    ledger.of(entry.locator.series).push_back(entry);
+  }
+  if (part == LedgerPart::all) {
+    std::string removals(std::min(header->removals_size, size), '\0');
+    read_at(fd, path, sizeof(Header) + bytes.size(), std::as_writable_bytes(std::span(removals)));
+    ledger.damaged = checksum(removals.data(), removals.size()) != header->removals_checksum ||
+                     !decode_removals(removals, ledger.removed);
+  }
+  return ledger;
+}
+
+/// Stands for whatever came between two segments, either of which may be null.
+LedgerEntry lost_between(Series series, const LedgerEntry* before, const LedgerEntry* after) {
+  LedgerEntry lost;
+  lost.state = SegmentState::lost;
+  lost.locator.series = series;
+  lost.commit.steps = {};
+  if (before != nullptr) {
+    lost.locator.number = before->locator.number + 1;
+    lost.commit.begin_position = lost.commit.end_position = before->commit.end_position;
+    lost.commit.stored = before->commit.stored;
+    lost.commit.steps.first = before->commit.steps.last;
+  }
+  if (after != nullptr) {
+    lost.commit.end_position = after->commit.begin_position;
+    lost.commit.steps.last = std::max(after->commit.steps.first, lost.commit.steps.first);
+  }
+  return lost;
+}
+
+/// Orders the segments, leaves out those that a thinned one stands for, and marks the holes.
+std::vector<LedgerEntry> chain(Series series, std::vector<LedgerEntry> found,
+                               std::uint64_t next_number) {
+  std::ranges::sort(found, [](const LedgerEntry& a, const LedgerEntry& b) {
+    return std::tie(a.commit.begin_position, b.commit.end_position, b.locator.number) <
+           std::tie(b.commit.begin_position, a.commit.end_position, a.locator.number);
+  });
+  std::vector<LedgerEntry> entries;
+  std::uint64_t position = 0;
+  std::uint64_t readable_below = 0;
+  const auto last = [&] { return entries.empty() ? nullptr : &entries.back(); };
+  for (const LedgerEntry& entry : found) {
+    readable_below = std::max(readable_below, entry.locator.number + 1);
+    if (entry.commit.begin_position < position || entry.commit.used.rows == 0) continue;
+    if (entry.commit.has(Commit::thinned) && !entry.commit.has(Commit::sealed)) continue;
+    if (entry.commit.begin_position > position) {
+      entries.push_back(lost_between(series, last(), &entry));
+    }
+    entries.push_back(entry);
+    position = entry.commit.end_position;
+  }
+  if (readable_below < next_number) entries.push_back(lost_between(series, last(), nullptr));
+  return entries;
+}
+
+Ledger survey_folder(const fs::path& attempt) {
+  Ledger ledger;
+  for (const fs::path& file : list_folder(attempt)) {
+    const auto name = parse_segment_name(file);
+    if (!name || file.extension() != ".h5") continue;
+    std::uint64_t& next = ledger.next_number.at(slot_of(name->series));
+    next = std::max(next, name->number + 1);
+    const auto entry = describe_segment(file);
+    if (entry && file.filename() == segment_file_name(entry->locator)) {
+      ledger.of(name->series).push_back(*entry);
+    }
+  }
+  for (const Series series : every_series) {
+    ledger.of(series) =
+        chain(series, std::move(ledger.of(series)), ledger.next_number.at(slot_of(series)));
+  }
+  return ledger;
+}
+
+}  // namespace
+
+Ledger read_ledger(const fs::path& attempt, LedgerPart part) {
+  const fs::path path = attempt / ledger_file_name;
+  const Fd fd = open_if_exists(path);
+  if (fd) {
+    if (auto ledger = parse_ledger(fd, path, part)) return std::move(*ledger);
+  }
+  Ledger ledger = survey_folder(attempt);
+  // A listing that raced the first segments may have missed some.
+  if (!fd && read_ledger_generation(attempt) != 0) return read_ledger(attempt, part);
+  ledger.damaged = static_cast<bool>(fd);
+  return ledger;
+}
+
+std::uint64_t read_ledger_generation(const fs::path& attempt) {
+  const fs::path path = attempt / ledger_file_name;
+  const Fd fd = open_if_exists(path);
+  return fd ? read_header(fd, path).value_or(Header{}).generation : 0;
+}
+
+void write_ledger(const fs::path& attempt, Ledger& ledger, bool fsync) {
+  std::vector<LedgerEntry> entries;
+  for (const auto& series : ledger.entries) {
+    entries.insert(entries.end(), series.begin(), series.end());
+  }
+  const auto bytes = std::as_bytes(std::span(entries));
+  const std::string removals = encode_removals(ledger.removed);
+  Header header{.generation = ++ledger.generation,
+                .next_number = ledger.next_number,
+                .entry_count = entries.size(),
+                .entries_checksum = checksum(bytes.data(), bytes.size()),
+                .removals_size = removals.size(),
+                .removals_checksum = checksum(removals.data(), removals.size())};
+  header.checksum = checksum_of(header);
+
+  DraftFile file(attempt / ledger_file_name);
+  file.write(0, bytes_of(header));
+  file.write(sizeof header, bytes);
+  file.write(sizeof header + bytes.size(), std::as_bytes(std::span(removals)));
+  file.publish(fsync);
+}
+
+std::optional<SegmentName> parse_segment_name(const fs::path& file) {
+  const std::string name = file.filename();
+  const std::size_t dash = name.find('-');
+  if (dash == std::string::npos) return std::nullopt;
+  for (const Series series : every_series) {
+    if (std::string_view(name).substr(0, dash) != series_name(series)) continue;
+    Locator locator;
+    locator.series = series;
+    std::from_chars(name.data() + dash + 1, name.data() + name.size(), locator.number);
+    if (name == segment_file_name(locator) || name == name_index_file_name(locator)) {
+      return SegmentName{series, locator.number};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<LedgerEntry> describe_segment(const fs::path& file) {
+  const Fd fd = open_if_exists(file);
+  if (!fd) return std::nullopt;
+  LedgerEntry entry;
+  read_at(fd, file, 0, writable_bytes_of(entry.locator));
+  if (!is_valid(entry.locator)) return std::nullopt;
+  const std::optional<Commit> commit = read_commit(fd, file, entry.locator);
+  if (!commit) return std::nullopt;
+  entry.commit = *commit;
+  entry.state = commit->has(Commit::sealed) ? SegmentState::sealed : SegmentState::open;
+  entry.thinnings = commit->has(Commit::thinned) ? 1 : 0;
+  return entry;
+}
+
+Commit latest_commit(const fs::path& attempt, const LedgerEntry& entry) {
+  if (entry.state != SegmentState::open) return entry.commit;
+  const fs::path path = attempt / segment_file_name(entry.locator);
+  const Fd fd = open_if_exists(path);
+  return fd ? read_commit(fd, path, entry.locator).value_or(entry.commit) : entry.commit;
+}
+
+}  // namespace tensortap::detail

@@ -1,0 +1,193 @@
+#include <utility>
+
+#include "format/checksum.h"
+#include "format/file_io.h"
+#include "tensortap/core/glob.h"
+#include "tensortap/storage/segment.h"
+
+namespace tensortap::detail {
+namespace {
+
+constexpr std::uint64_t zones_per_read = 4;
+
+/// Whether the row's step, name, mode and call can be trusted, after mending one of them if the
+/// checksum confirms it.
+bool identify(Row& row, std::size_t size, std::uint64_t number) {
+  const std::uint32_t error = row.parity ^ row.expected_parity();
+  if (error == 0) return true;
+  for (const std::size_t offset :
+       {offsetof(Row, parity), offsetof(Row, step), offsetof(Row, step) + 4, offsetof(Row, name),
+        offsetof(Row, mode), offsetof(Row, call)}) {
+    auto words = std::bit_cast<std::array<std::uint32_t, sizeof(Row) / 4>>(row);
+    words.at(offset / 4) ^= error;
+    const auto mended = std::bit_cast<Row>(words);
+    if (mended.checksum != row_checksum(mended, size, number)) continue;
+    row = mended;
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+class Segment::Scan {
+ public:
+  Scan(const Segment& segment, const Selection& selection, const RowVisitor& on_row,
+       const FaultVisitor& on_fault)
+      : segment_(segment),
+        selection_(selection),
+        on_row_(on_row),
+        on_fault_(on_fault),
+        texts_(segment.texts()),
+        size_(row_size(segment.series())),
+        name_is_here_(selection.name && texts_.contains(*selection.name)) {}
+
+  void run(std::uint64_t begin, std::uint64_t end) {
+    if (selection_.name && !name_is_here_ && texts_.intact()) return;
+    const std::uint64_t readable = segment_.present(segment_.locator_.offsets.index, end, size_);
+    const StepRange& all = segment_.commit_.steps;
+    const bool every_zone = selection_.steps.holds(all.first) && selection_.steps.holds(all.last);
+    const auto wanted = [&](std::uint64_t row) {
+      return every_zone || segment_.zone_steps(row / rows_per_zone).meets(selection_.steps);
+    };
+    const auto zone_end = [&](std::uint64_t row) {
+      return std::min(readable, ((row / rows_per_zone) + 1) * rows_per_zone);
+    };
+    std::uint64_t row = begin;
+    while (row < readable) {
+      std::uint64_t stop = zone_end(row);
+      if (wanted(row)) {
+        for (std::uint64_t i = 1; i < zones_per_read && stop < readable && wanted(stop); ++i) {
+          stop = zone_end(stop);
+        }
+        read_rows(row, stop);
+      } else {
+        report_unknown(all.last);
+      }
+      row = stop;
+    }
+    if (row < end) note_unknown(row, end);
+    report_unknown(all.last);
+  }
+
+ private:
+  enum Verdict : std::uint8_t { undecided, wanted_name, other_name };
+
+  void read_rows(std::uint64_t begin, std::uint64_t end) {
+    buffer_.resize((end - begin) * size_);
+    const std::size_t got = read_at(segment_.fd_, segment_.path_,
+                                    segment_.locator_.offsets.index + (begin * size_), buffer_);
+    const std::uint64_t count = got / size_;
+    Row row{};
+    for (std::uint64_t i = 0; i < count; ++i) {
+      const std::byte* stored = buffer_.data() + (i * size_);
+      // The parity is enough to pass over a row, which is most of a scan for one name.
+      std::memcpy(writable_bytes_of(row).data(), stored, offsetof(Row, body));
+      const bool sound = row.parity == row.expected_parity();
+      if (sound) {
+        pass_step(row.step);
+        if (!wants(row)) continue;
+      }
+      std::memcpy(writable_bytes_of(row).data(), stored, size_);
+      if (sound) {
+        visit(row, begin + i);
+      } else if (identify(row, size_, begin + i)) {
+        pass_step(row.step);
+        if (wants(row)) on_fault_(segment_.fault_at(row, begin + i, "its row is damaged"));
+      } else {
+        note_unknown(begin + i, begin + i + 1);
+      }
+    }
+    if (begin + count < end) note_unknown(begin + count, end);
+  }
+
+  bool wants(const Row& row) {
+    if (!selection_.steps.holds(row.step)) return false;
+    std::uint32_t verdict = verdicts_.get(row.name);
+    if (verdict == undecided) {
+      const auto name = texts_.text(row.name);
+      if (!name) return !name_is_here_;
+      const bool match =
+          selection_.name ? *name == *selection_.name : glob_match(selection_.pattern, *name);
+      verdict = match ? wanted_name : other_name;
+      verdicts_.set(row.name, verdict);
+    }
+    if (verdict != wanted_name || (selection_.call && row.call != *selection_.call)) return false;
+    return !selection_.mode || texts_.text(row.mode).value_or(*selection_.mode) == *selection_.mode;
+  }
+
+  void visit(const Row& row, std::uint64_t number) {
+    if (row.checksum != row_checksum(row, size_, number) || !makes_sense(row)) {
+      on_fault_(segment_.fault_at(row, number, "its row is damaged"));
+    } else if (!texts_.text(row.name)) {
+      Fault fault = segment_.fault_at(row, number, "a name is damaged");
+      fault.unlikely = selection_.name.has_value();
+      on_fault_(fault);
+    } else if (!texts_.text(row.mode) || !texts_.text(row.attributes) ||
+               texts_.shape(row.shape) == nullptr) {
+      on_fault_(segment_.fault_at(row, number, "its mode, shape or attributes are damaged"));
+    } else {
+      on_row_(row, number);
+    }
+  }
+
+  [[nodiscard]] bool makes_sense(const Row& row) const {
+    if (element_size(row.dtype) == 0 || row.layout > Layout::masked) return false;
+    if (segment_.series() == Series::stats) return !row.has(Row::partial);
+    const Slice slice = row.slice();
+    const std::uint64_t heap = segment_.commit_.used.heap;
+    return row.encoding <= Encoding::mx8_e4m3 && slice.length <= max_slice_bytes &&
+           slice.size <= slice.length && slice.offset <= heap &&
+           slice.size <= heap - slice.offset &&
+           (row.encoding != Encoding::raw || slice.size == slice.length);
+  }
+
+  void pass_step(std::int64_t step) {
+    if (unknown_) report_unknown(step);
+    last_step_ = step;
+  }
+
+  void note_unknown(std::uint64_t begin, std::uint64_t end) {
+    if (!unknown_) {
+      unknown_ = Fault{.file = segment_.path_,
+                       .what = "rows are damaged or cut off",
+                       .steps = StepRange::none(),
+                       .row = begin,
+                       .fresh = segment_.is_fresh(begin)};
+    }
+    const std::uint64_t zone = begin / rows_per_zone;
+    const bool one_zone = zone == (end - 1) / rows_per_zone;
+    unknown_->steps.include(one_zone ? segment_.zone_steps(zone) : segment_.commit_.steps);
+  }
+
+  void report_unknown(std::int64_t next_step) {
+    if (!unknown_) return;
+    Fault fault = std::move(*unknown_);
+    unknown_.reset();
+    if (!segment_.commit_.has(Commit::unordered)) {
+      fault.steps = fault.steps.within({last_step_, next_step});
+    }
+    if (fault.steps.meets(selection_.steps)) on_fault_(fault);
+  }
+
+  const Segment& segment_;
+  const Selection& selection_;
+  const RowVisitor& on_row_;
+  const FaultVisitor& on_fault_;
+  const SegmentTexts& texts_;
+  std::size_t size_;
+  bool name_is_here_;
+  IdMap verdicts_;
+  std::vector<std::byte> buffer_;
+  std::int64_t last_step_ = StepRange{}.first;
+  std::optional<Fault> unknown_;  // a run of rows that do not even say whose they are
+};
+
+void Segment::scan(const Selection& selection, const RowVisitor& on_row,
+                   const FaultVisitor& on_fault, std::uint64_t begin, std::uint64_t end) const {
+  end = std::min(end, commit_.used.rows);
+  if (begin >= end || !commit_.steps.meets(selection.steps)) return;
+  Scan(*this, selection, on_row, on_fault).run(begin, end);
+}
+
+}  // namespace tensortap::detail

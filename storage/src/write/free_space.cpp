@@ -1,0 +1,48 @@
+#include "write/free_space.h"
+
+#include <fmt/format.h>
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "tensortap/core/file.h"
+#include "tensortap/core/text.h"
+#include "tensortap/error.h"
+
+namespace tensortap::detail {
+namespace {
+
+constexpr std::uint64_t largest_default = std::uint64_t{10} << 30U;
+constexpr std::uint64_t bytes_between_looks = std::uint64_t{16} << 20U;
+constexpr std::chrono::milliseconds time_between_looks{100};
+
+}  // namespace
+
+FreeSpace::FreeSpace(std::filesystem::path folder, std::optional<std::uint64_t> min_free)
+    : folder_(std::move(folder)), min_free_(min_free) {}
+
+void FreeSpace::forget_if_old() {
+  if (std::chrono::steady_clock::now() - measured_ > time_between_looks) allowance_ = 0;
+}
+
+void FreeSpace::measure(std::uint64_t bytes) {
+  struct statvfs disk{};
+  if (::statvfs(folder_.c_str(), &disk) != 0) throw_file_error("measure the disk of", folder_);
+  measured_ = std::chrono::steady_clock::now();
+  const std::uint64_t total = std::uint64_t{disk.f_blocks} * disk.f_frsize;
+  const std::uint64_t free = std::uint64_t{disk.f_bavail} * disk.f_frsize;
+  const std::uint64_t keep = min_free_.value_or(std::min(total / 20, largest_default));
+  allowance_ = std::max(bytes, bytes_between_looks);
+  if (total == 0 || keep == 0) return;  // Some FUSE file systems report no size.
+  if (free < keep || free - keep < bytes) {
+    allowance_ = 0;
+    throw Error(fmt::format(
+        "the disk of {} has {} free, and store.min_free keeps {} of it. Storing resumes when "
+        "there is room: free some space, lower store.min_free or set store.max_size.",
+        printable(folder_.native()), format_size(free), format_size(keep)));
+  }
+  allowance_ = std::min(allowance_, free - keep);
+}
+
+}  // namespace tensortap::detail
