@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tensortap._commands import COMMANDS, run_command
-from tensortap._commands.terminal import ERROR, note
+from tensortap._terminal import ERROR, note
 
 
 def _become_program(argv: list[str]) -> NoReturn:

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.nn import Module
 
-from tensortap._capture.pytorch.activations import PointState
-from tensortap._capture.pytorch.devices import CopyEngine
-from tensortap._capture.pytorch.tensors import Memory
+from tensortap._torch.eager.activations import PointState
+from tensortap._torch.gpu.devices import CopyEngine
+from tensortap._torch.tensors import Memory
 
 _T = TypeVar("_T")
 

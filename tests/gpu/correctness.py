@@ -14,7 +14,9 @@ from torch import nn
 from torch.utils import checkpoint
 
 import tensortap as tt
-from tensortap._capture.pytorch import calls, devices, scaling, summaries
+from tensortap._torch.eager import calls
+from tensortap._torch.gpu import devices, summaries
+from tensortap._torch.state import scaling
 
 
 class Trial:
@@ -326,7 +328,7 @@ def compiled_with_cuda_graphs(trial):
 
 def without_triton(trial):
     x = trial.randn(100)
-    hidden = mock.patch.dict(sys.modules, {"tensortap._capture.pytorch.summary_kernel": None})
+    hidden = mock.patch.dict(sys.modules, {"tensortap._torch.gpu.summary_kernel": None})
     package = sys.modules[devices.__package__]
     with (
         hidden,

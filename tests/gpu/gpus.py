@@ -46,7 +46,8 @@ class SimulatedGpu:
 
     def __init__(self):
         torch.Tensor.__dlpack_c_exchange_api__ = None  # or the extension reads tensors by itself
-        from tensortap._capture.pytorch import devices, summaries, tensors
+        from tensortap._torch import tensors
+        from tensortap._torch.gpu import devices, summaries
 
         self.cuda = devices.cuda = self
         devices.DEVICE_TYPE = "cpu"

@@ -31,7 +31,7 @@ def test_the_kernel_compiles_for_a_gpu(tmp_path):
         sys.path.append({str(ROOT / ".dev" / "triton")!r})
         import triton
         from triton.backends.compiler import GPUTarget
-        from tensortap._capture.pytorch.summary_kernel import BLOCK, WARPS, kernel
+        from tensortap._torch.gpu.summary_kernel import BLOCK, WARPS, kernel
 
         types = dict(values="*bf16", size="i32", rows="*fp64", block="constexpr")
         source = triton.compiler.ASTSource(kernel, types, dict(block=BLOCK))

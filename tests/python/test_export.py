@@ -14,7 +14,7 @@ from command_line import NASTY_NAME, at_terminal, flip_a_bit, open_recorder, rep
 
 import tensortap as tt
 from tensortap._commands import run_command
-from tensortap._commands.formats.npz_layout import key_of
+from tensortap._exchange.npz_layout import key_of
 
 VALUES = np.random.default_rng(0).standard_normal((5, 2, 3)).astype(np.float32)
 NARROW = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float16")

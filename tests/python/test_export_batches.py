@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tensortap as tt
 from tensortap import _reader_ext
-from tensortap._commands.formats import read_ahead, selection
+from tensortap._exchange.exporting import read_ahead, selection
 
 TAPS = ["[a]", "[a]*", "[a]?", "b"]  # as patterns, they would not match themselves
 STEPS, RESUMED_AT = 100, 70

@@ -16,7 +16,7 @@ from export_runs import VALUES, awkward_run, export
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tensortap._commands.formats import selection
+from tensortap._exchange.exporting import selection
 
 
 def hdf5_steps(path):
@@ -118,7 +118,8 @@ def test_the_wrong_sort_of_out_is_never_replaced(tmp_path, capsys, name):
 def test_a_signal_leaves_no_file_that_looks_whole(run_script, tmp_path, number):
     result = run_script(f"""
         import signal
-        from tensortap._commands import run_command, terminal
+        from tensortap._commands import run_command
+        from tensortap import _terminal as terminal
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         terminal.Progress.advance = lambda *_: signal.raise_signal({number})
@@ -158,7 +159,7 @@ def test_a_missing_library_is_named(tmp_path, capsys, monkeypatch, name, library
     for module in {package, *sys.modules}:
         if module.partition(".")[0] == package:
             monkeypatch.setitem(sys.modules, module, None)
-        elif module.startswith(f"tensortap._commands.formats.{name}"):
+        elif module.startswith(f"tensortap._exchange.exporting.{name}"):
             monkeypatch.delitem(sys.modules, module)
     assert export(awkward_run(), tmp_path / "out", "--format", name) == 2
     assert f"Run `pip install {library}`" in capsys.readouterr().err

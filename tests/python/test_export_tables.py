@@ -20,7 +20,7 @@ from export_runs import (
 )
 from numpy.testing import assert_allclose, assert_equal
 
-from tensortap._commands.formats import parquet_export
+from tensortap._exchange.exporting import parquet_export
 
 
 def csv_rows(path):

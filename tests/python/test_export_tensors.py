@@ -26,8 +26,8 @@ from numpy.testing import assert_array_equal
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from tensortap._commands.formats import safetensors_export
-from tensortap._commands.formats.hdf5_export import path_of
+from tensortap._exchange.exporting import safetensors_export
+from tensortap._exchange.exporting.hdf5_export import path_of
 
 
 @pytest.fixture(scope="module")

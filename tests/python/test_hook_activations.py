@@ -16,7 +16,7 @@ from torch.utils.checkpoint import (
 )
 
 import tensortap as tt
-from tensortap._capture.pytorch import private
+from tensortap._torch.compat import private
 
 
 @pytest.fixture(autouse=True, params=["intercepted", "forward hooks"])

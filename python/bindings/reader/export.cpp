@@ -20,7 +20,7 @@ namespace nb = nanobind;
 namespace tensortap::bindings {
 namespace {
 
-/// `_ROW` in tensortap._commands.formats.read_ahead.
+/// `_ROW` in tensortap._exchange.exporting.read_ahead.
 struct ExportRow {
   std::int64_t step = 0;
   std::uint64_t seq = 0;

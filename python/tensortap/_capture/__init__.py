@@ -1,4 +1,4 @@
-"""The trainer's side: the Recorder, its listeners and, in `pytorch`, the hooks."""
+"""The trainer's side: the Recorder and its listeners."""
 
 from tensortap._capture.listeners import (
     HistogramListener,

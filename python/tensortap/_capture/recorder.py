@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from torch.nn import Module
     from torch.optim import Optimizer
 
-    from tensortap._capture.pytorch.attachment import Attachment
-    from tensortap._capture.pytorch.places import Places
-    from tensortap._capture.pytorch.watcher import Watcher
+    from tensortap._torch.attachment import Attachment
+    from tensortap._torch.places import Places
+    from tensortap._torch.watcher import Watcher
 
 
 def being_compiled() -> bool:
@@ -86,7 +86,7 @@ class Recorder:
     def log(self, name: str, value: object, step: int | None = None) -> None:
         """Stores a number, array or tensor whole. `step` defaults to the current one."""
         if being_compiled():
-            from tensortap._capture.pytorch import compiled
+            from tensortap._torch.compile import compiled
 
             compiled.trace_log(process.recorders.index(self), name, value, step)
         else:
@@ -172,7 +172,7 @@ class Recorder:
         self, model: object, optimizer: object, scaler: object, prefix: str = ""
     ) -> "Attachment":
         """`prefix` stands for the root in names, and so tells several models apart."""
-        from tensortap._capture.pytorch import attachment
+        from tensortap._torch import attachment
 
         self._require_open()
         root, optimizers, grad_scaler = attachment.checked(model, optimizer, scaler)
@@ -192,7 +192,7 @@ class Recorder:
 
     def _torch_places(self) -> "Places":
         if self._places is None:
-            from tensortap._capture.pytorch.places import Places
+            from tensortap._torch.places import Places
 
             self._places = Places(self._session)
         return self._places
@@ -204,7 +204,7 @@ class Recorder:
             step = self._watcher.last_step
         log = partial(self._session.log, step)
         if hasattr(type(value), "device_mesh"):  # a DTensor, known without importing PyTorch
-            from tensortap._capture.pytorch import shards
+            from tensortap._torch.state import shards
 
             with shards.logging(self._session, arguments.as_bytes(name), value):
                 log_value(log, name, value)

@@ -32,8 +32,8 @@ def watch(
     A step begins when `model` is called and ends with the optimizer's update; without an optimizer
     each call is a step. The mode is `train` or `validate`, from `model.training`.
     """
-    from tensortap._capture.pytorch.attachment import checked
-    from tensortap._capture.pytorch.watcher import Watcher
+    from tensortap._torch.attachment import checked
+    from tensortap._torch.watcher import Watcher
 
     _, optimizers, _ = checked(model, optimizer, scaler)  # before the run is touched
     recorder = Recorder(path, listeners, config=config)
@@ -50,7 +50,7 @@ def tap(name: str, tensor: T) -> T:
     `act_grad/<name>`. Returns `tensor` itself, and does nothing else outside a step."""
     if process.recorders:
         if being_compiled():
-            from tensortap._capture.pytorch import compiled
+            from tensortap._torch.compile import compiled
 
             compiled.trace_tap(name, tensor)
         else:
@@ -62,7 +62,7 @@ def log(name: str, value: object) -> None:
     """Stores a number, array or tensor whole at the active Recorder's step, if there is one."""
     if process.recorders:
         if being_compiled():
-            from tensortap._capture.pytorch import compiled
+            from tensortap._torch.compile import compiled
 
             compiled.trace_log(-1, name, value, None)
         else:
@@ -82,7 +82,7 @@ def _log(name: str, value: object) -> None:
     if recorder is None or not (recorder._steps or recorder._watcher):
         return
     if "torch" in sys.modules:
-        from tensortap._capture.pytorch.private import recomputing
+        from tensortap._torch.compat.private import recomputing
 
         if recomputing():
             return

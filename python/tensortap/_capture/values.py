@@ -38,7 +38,7 @@ def log_value(log: Callable[[bytes, object], bool], name: str, value: object) ->
         return
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor | torch.SymInt | torch.fx.Proxy):
-        from tensortap._capture.pytorch.tensors import is_symbol, log_tensor
+        from tensortap._torch.tensors import is_symbol, log_tensor
 
         if is_symbol(value):
             return

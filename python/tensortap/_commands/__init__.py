@@ -6,8 +6,8 @@ import sys
 import traceback
 from importlib import import_module
 
-from tensortap._commands.terminal import DONE, ERROR, note
 from tensortap._errors import Error
+from tensortap._terminal import DONE, ERROR, note
 
 # Each command's module. tools/cli/src/python_commands.cpp has the same list, for the help.
 COMMANDS = {

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensortap as tt
-from tensortap._commands.terminal import DONE, Parser, Progress, printable
+from tensortap._terminal import DONE, Parser, Progress, printable
 
 _STEPS = 300
 _WHOLE_EVERY = 50

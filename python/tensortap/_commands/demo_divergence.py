@@ -11,7 +11,7 @@ from torch import nn
 import tensortap as tt
 from tensortap._commands import demo_model
 from tensortap._commands.demo_model import LENGTH, SYMBOLS, Reverser
-from tensortap._commands.terminal import printable
+from tensortap._terminal import printable
 
 #: These tell its runs from real ones.
 NAMES = ("act/attn.scores", "param/position", "param/attn.qkv.weight")

@@ -7,8 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from tensortap._commands.formats.selection import KINDS, Selection
-from tensortap._commands.terminal import (
+from tensortap._errors import BadValueError, Error
+from tensortap._exchange.exporting.selection import KINDS, Selection
+from tensortap._reading import Reader
+from tensortap._terminal import (
     DONE,
     FINDING,
     Parser,
@@ -17,8 +19,6 @@ from tensortap._commands.terminal import (
     printable,
     whole_number,
 )
-from tensortap._errors import BadValueError, Error
-from tensortap._reading import Reader
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 def _writer(name: str) -> ModuleType:
     try:
-        return import_module(f"{__package__}.formats.{name}_export")
+        return import_module(f"tensortap._exchange.exporting.{name}_export")
     except ImportError as error:
         if not (library := _FORMATS[name].library):
             raise

@@ -4,10 +4,11 @@ import argparse
 import json
 from pathlib import Path
 
-from tensortap._commands.formats import cerebras_summaries, npz_import
-from tensortap._commands.formats.destination import Destination
-from tensortap._commands.formats.source import Defaults, SourceFile, Unreadable
-from tensortap._commands.terminal import (
+from tensortap._errors import BadValueError
+from tensortap._exchange.importing import cerebras_summaries, npz_import
+from tensortap._exchange.importing.destination import Destination
+from tensortap._exchange.importing.source import Defaults, SourceFile, Unreadable
+from tensortap._terminal import (
     DONE,
     FINDING,
     Parser,
@@ -17,7 +18,6 @@ from tensortap._commands.terminal import (
     printable,
     whole_number,
 )
-from tensortap._errors import BadValueError
 
 # Each has `find(source, defaults) -> Iterator[SourceFile]`.
 _FORMATS = (cerebras_summaries, npz_import)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tensortap as tt
-from tensortap._commands.terminal import DONE, FINDING, Parser, whole_number
+from tensortap._terminal import DONE, FINDING, Parser, whole_number
 
 if TYPE_CHECKING:
     from torch.nn import Module

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from tensortap import _script
 from tensortap._capture import Recorder
-from tensortap._commands.terminal import Parser, whole_number
 from tensortap._errors import BadValueError, CaptureWarning, Error
+from tensortap._terminal import Parser, whole_number
 
 _LISTENER_FLAGS = {
     "stats": "statistics",

@@ -4,8 +4,8 @@ import ipaddress
 import json
 from contextlib import suppress
 
-from tensortap._commands.terminal import DONE, Parser, note, whole_number
 from tensortap._reading import Reader
+from tensortap._terminal import DONE, Parser, note, whole_number
 from tensortap._views.extras import require
 
 

@@ -2,9 +2,9 @@
 
 import sys
 
-from tensortap._commands.terminal import DONE, Parser, whole_number
 from tensortap._errors import Error
 from tensortap._reading import Reader
+from tensortap._terminal import DONE, Parser, whole_number
 from tensortap._views.overview import STATS
 from tensortap._views.top.table import Choices
 

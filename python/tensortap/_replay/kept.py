@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tensortap._capture.pytorch.call_format import PREFIX, CallState
+from tensortap._capture.call_format import PREFIX, CallState
 from tensortap._errors import DamageError, Error
 from tensortap._reading.reader import Reader, records_at
 from tensortap._reading.record import Record

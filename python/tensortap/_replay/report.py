@@ -4,11 +4,11 @@ import json
 import os
 from typing import Any
 
-from tensortap._commands.terminal import counted, printable
 from tensortap._reading.analyses import Report
 from tensortap._replay.kept import KeptStep
 from tensortap._replay.rerun import Rerun
 from tensortap._replay.trace import Line, Site
+from tensortap._terminal import counted, printable
 
 _OUTPUT = {
     "same": "Its output equals the one that the run kept.",

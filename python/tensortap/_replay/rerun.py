@@ -11,18 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from tensortap._capture import process
-from tensortap._capture.pytorch import private
-from tensortap._capture.pytorch.call_format import dtype_of
-from tensortap._capture.pytorch.calls import random_state
-from tensortap._capture.pytorch.modules import add_hook, add_pre_hook
-from tensortap._capture.pytorch.parts import input_parts, tensor_parts
-from tensortap._capture.pytorch.structure import Structure
+from tensortap._capture.call_format import dtype_of
 from tensortap._errors import Error
 from tensortap._reading.record import Record
 from tensortap._replay.kept import Call, KeptStep, without_listener
 from tensortap._replay.scene import Scene, is_here
 from tensortap._replay.trace import Origin, Trace
 from tensortap._replay.wording import KEEP_ALL
+from tensortap._torch.compat import private
+from tensortap._torch.eager.calls import random_state
+from tensortap._torch.eager.modules import add_hook, add_pre_hook
+from tensortap._torch.parts import input_parts, tensor_parts
+from tensortap._torch.structure import Structure
 
 
 @dataclass(slots=True)

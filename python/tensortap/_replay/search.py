@@ -8,7 +8,6 @@ from typing import Any
 from torch import nn
 
 from tensortap._capture.arguments import wrong_type
-from tensortap._capture.pytorch.structure import ROOT, Structure
 from tensortap._errors import BadValueError, Error
 from tensortap._reading.analyses import Report, diagnose
 from tensortap._reading.arguments import as_query, as_step, as_text
@@ -17,6 +16,7 @@ from tensortap._replay.kept import Call, KeptStep, without_listener
 from tensortap._replay.report import report
 from tensortap._replay.rerun import Rerun, rerun
 from tensortap._replay.wording import KEEP_ALL, some_of
+from tensortap._torch.structure import ROOT, Structure
 
 _CHOOSE = "To replay a call all the same, give its module and step."
 

@@ -18,10 +18,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from tensortap._capture.pytorch import private
-from tensortap._capture.pytorch.calls import LIBRARIES
-from tensortap._capture.pytorch.parts import tensor_parts
 from tensortap._replay.values import NAN, PLUS_INF, example, nonfinite_kinds, summary
+from tensortap._torch.compat import private
+from tensortap._torch.eager.calls import LIBRARIES
+from tensortap._torch.parts import tensor_parts
 
 _OWN_FOLDER = f"{Path(__file__).parent}/"
 #: Given an infinite number, these write it on purpose.

@@ -8,9 +8,9 @@ from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from tensortap._capture import Recorder, process
-from tensortap._capture.pytorch.watcher import Watcher
-from tensortap._commands.terminal import note
 from tensortap._script import models
+from tensortap._terminal import note
+from tensortap._torch.watcher import Watcher
 
 
 class Capture:

@@ -8,8 +8,8 @@ from types import FrameType
 from torch import nn
 from torch.optim import Optimizer
 
-from tensortap._capture.pytorch import private
-from tensortap._capture.pytorch.structure import unwrap
+from tensortap._torch.compat import private
+from tensortap._torch.structure import unwrap
 
 
 def trained_by(optimizers: Iterable[Optimizer]) -> set[int]:

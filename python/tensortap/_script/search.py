@@ -20,8 +20,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import get_worker_info
 from torch.utils.hooks import RemovableHandle
 
-from tensortap._commands.terminal import note
 from tensortap._errors import Error
+from tensortap._terminal import note
 
 if TYPE_CHECKING:
     from tensortap._script.capture import Capture
@@ -89,8 +89,8 @@ class Search:
             self._start_looking()
 
     def _start_looking(self) -> None:
-        from tensortap._capture.pytorch import private
         from tensortap._recorder_ext import call_uncompiled
+        from tensortap._torch.compat import private
 
         original = nn.Module.__call__
 
@@ -123,8 +123,8 @@ class Search:
         return [each for reference in self._new_optimizers if (each := reference()) is not None]
 
     def _module_called(self, module: nn.Module) -> None:
-        from tensortap._capture.pytorch import private
         from tensortap._script import models
+        from tensortap._torch.compat import private
 
         if not self._new_optimizers or id(module) in self._untrained or not torch.is_grad_enabled():
             return

@@ -8,10 +8,10 @@ from matplotlib import colormaps, colors, ticker
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from tensortap._commands.terminal import printable
 from tensortap._errors import BadValueError
 from tensortap._reading.reader import Reader
 from tensortap._reading.scope import Scope
+from tensortap._terminal import printable
 from tensortap._views.histograms import histogram_history
 from tensortap._views.overview import INFINITY, NAN, Overviewer, outline
 

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensortap._commands.terminal import counted, printable
 from tensortap._reading import Alert, Status
+from tensortap._terminal import counted, printable
 from tensortap._views.overview import NAN
 from tensortap._views.top.table import Choices, Line, Table
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from tensortap._commands.terminal import printable
 from tensortap._errors import Error
 from tensortap._reading import Alert, Reader
 from tensortap._reading.arguments import Rank
+from tensortap._terminal import printable
 from tensortap._views.overview import STATS, Overviewer
 from tensortap._views.top import layout
 from tensortap._views.top.table import ORDERS, WINDOWS, Choices, Table, in_order, read_table

@@ -1,0 +1,1 @@
+"""What differs between versions of PyTorch, and its private names."""

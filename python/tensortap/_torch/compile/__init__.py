@@ -1,0 +1,1 @@
+"""Takes tensors inside the graphs of torch.compile."""

@@ -1,0 +1,100 @@
+"""Leaves capture's operators in the graph that torch.compile is making.
+
+Dynamo puts the functions marked `_in_graph` into its graph unread. AOTAutograd then runs them with
+real autograd, so a gradient is hooked much as in eager code, and what the hook does is traced into
+the backward graph.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from tensortap._capture import shortcuts
+from tensortap._capture.recorder import Recorder, being_compiled
+from tensortap._torch.compat import private
+from tensortap._torch.compile import operators
+from tensortap._torch.eager import activations
+from tensortap._torch.parts import tensor_parts
+
+F = TypeVar("F", bound=Callable[..., None])
+
+_SUBCLASS = "it is a tensor subclass inside a compiled graph"
+
+
+def _in_graph(function: F) -> F:
+    torch.compiler.allow_in_graph(function)  # type: ignore[no-untyped-call]
+    torch.fx.node.has_side_effect(function)
+    return function
+
+
+def _skip(site: Tensor | None, kind: str, name: str, why: str) -> None:
+    operators.skip(torch.full((), -1, device="cpu") if site is None else site, kind, name, why)
+
+
+@_in_graph
+def trace_input(site: Tensor, name: str, tensor: Tensor) -> None:
+    with private.traced_values(tensor) as values:
+        if values is None:
+            _skip(site, "input", name, _SUBCLASS)
+        else:
+            operators.take_input(values, site, name)
+
+
+@_in_graph
+def trace_output(site: Tensor | None, name: str, tensor: Tensor, with_gradient: bool) -> None:
+    if not private.compiling():  # a backend that runs Dynamo's graph as it is
+        if found := operators.locate(site, name):
+            found[0].session.shield(found[0].take_outputs, found[1], tensor)
+        return
+    with_gradient = with_gradient and tensor.requires_grad and torch.is_grad_enabled()
+    with private.traced_values(tensor) as values:
+        if values is None:
+            for kind in ("act", "act_grad") if with_gradient else ("act",):
+                _skip(site, kind, name, _SUBCLASS)
+            return
+        if not with_gradient:
+            operators.take_output(values, site, name)
+            return
+        ticket = operators.take_output_with_gradient(values, site, name)
+
+    def take(gradient: Tensor | None) -> None:
+        if gradient is not None:
+            with private.traced_values(gradient) as values:
+                if values is not None:
+                    operators.take_gradient(values, ticket, site, name)
+
+    if private.recording_graph():
+        activations.hook_traced(tensor, take, lambda why: _skip(site, "act_grad", name, why))
+
+
+@_in_graph
+def _trace_log(index: int, name: str, tensor: Tensor, step: int | None) -> None:
+    with private.traced_values(tensor) as values:
+        if values is not None:
+            operators.log(values, index, name, step)
+
+
+def trace_tap(name: str, value: object) -> None:
+    if private.exporting():
+        return
+    for suffix, tensor in tensor_parts(value):
+        trace_output(None, name + suffix, tensor, True)
+
+
+def trace_log(index: int, name: str, value: object, step: int | None) -> None:
+    """`index` is the Recorder's among the open ones, or -1 for the active one."""
+    if private.exporting():
+        return
+    if isinstance(value, Tensor):
+        tensor = value
+    elif isinstance(value, float):
+        tensor = torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
+    else:
+        tensor = torch.as_tensor(value, device="cpu")
+    _trace_log(index, name, tensor, step)
+
+
+for _function in (shortcuts.tap, shortcuts.log, Recorder.log, being_compiled):
+    private.never_compile_alone(_function.__code__)

@@ -1,0 +1,1 @@
+"""Takes the tensors of modules that run uncompiled."""

@@ -1,0 +1,126 @@
+"""Reaches the gradients of the activations that the extension leaves to Python."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle, unserializable_hook
+
+from tensortap._recorder_ext import Point
+from tensortap._torch import tensors
+from tensortap._torch.compat import private
+from tensortap._torch.eager.checkpointing import FirstRuns
+
+GradientHook = Callable[[Tensor | None], None]
+
+_CHANGED_VIEW = "it is a view of other elements than its base's, and was changed in place"
+
+
+@dataclass(slots=True)
+class PointState:
+    #: The Recorder's hooks on leaves, which unlike others outlive their graph.
+    leaf_hooks: list[RemovableHandle]
+    first_runs: FirstRuns = field(default_factory=FirstRuns)
+
+
+def announce(point: Point, tensor: Tensor) -> None:
+    tensors.announce(point.act, tensor)
+    if tensor.requires_grad or private.inside_autograd_function():
+        tensors.announce(point.grad, tensor)
+
+
+def recomputed(point: Point, tensor: Tensor) -> None:
+    call = point.state.first_runs.claim(point.grad.step_token())
+    if call is not None:
+        watch_gradient(point, tensor, call)
+
+
+def watch_gradient(point: Point, tensor: Tensor, call: int) -> None:
+    step_token = point.grad.step_token()
+    if private.inside_autograd_function() and tensor.grad_fn is None:
+        point.state.first_runs.note(step_token, call)
+        return
+    if not tensor.requires_grad:
+        return
+    take = partial(point.take_gradient, call, step_token)
+    if tensor.grad_fn is None:
+        _hook_leaf(tensor, take, point.state.leaf_hooks)
+    elif type(tensor) is Tensor and (base := _changeable_base(tensor)) is not None:
+        skip = partial(point.grad.skip, _CHANGED_VIEW, call, False)
+        _hook_view(tensor, base, private.change_detector(tensor), take, skip, private.unobserved)
+    else:
+        private.hook_node(tensor, take)
+
+
+def hook_traced(tensor: Tensor, take: GradientHook, skip: Callable[[str], None]) -> None:
+    """The same for a tensor of the compiler's, which has no memory and lives for one trace."""
+    if tensor.grad_fn is None:
+        _hook_leaf(tensor, take, [])
+    elif (base := _changeable_base(tensor)) is not None:
+        before = private.version(tensor)
+
+        def changed() -> bool:
+            return private.version(tensor) != before
+
+        _hook_view(tensor, base, changed, take, partial(skip, _CHANGED_VIEW), nullcontext)
+    else:
+        private.hook_node(tensor, take)
+
+
+def _changeable_base(tensor: Tensor) -> Tensor | None:
+    base = private.view_base(tensor)
+    if base is None or base.grad_fn is None or tensor.is_nested or base.is_nested:
+        return None
+    return base
+
+
+def _hook_leaf(leaf: Tensor, take: GradientHook, handles: list[RemovableHandle]) -> None:
+    def once(gradient: Tensor) -> None:
+        handle.remove()
+        take(gradient)
+
+    handle = leaf.register_hook(unserializable_hook(once))  # type: ignore[no-untyped-call]
+    handles.append(handle)
+
+
+def _hook_view(
+    view: Tensor,
+    base: Tensor,
+    changed: Callable[[], bool],
+    take: GradientHook,
+    skip: Callable[[], None],
+    hidden: Callable[[], AbstractContextManager[object]],
+) -> None:
+    """An in-place op on a view reroutes its gradient through the base, past the view's own node."""
+    shape, strides, dtype = view.shape, view.stride(), view.dtype
+    base_shape, base_strides = base.shape, base.stride()
+
+    def at_view(gradient: Tensor | None) -> None:
+        if not changed():
+            take(gradient)
+
+    def at_base(gradient: Tensor | None) -> None:
+        if gradient is None or not changed():
+            return
+        if gradient.dtype == dtype and _walk(shape, strides) == _walk(base_shape, base_strides):
+            with hidden():
+                gradient = gradient.reshape(shape)
+            take(gradient)
+        else:
+            skip()
+
+    private.hook_node(view, at_view)
+    private.hook_node(base, at_base)
+
+
+def _walk(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    """The order in which a tensor visits memory, as the fewest (extent, stride) pairs."""
+    merged: list[tuple[int, int]] = []
+    for extent, stride in zip(shape, strides, strict=True):
+        if merged and merged[-1][1] == extent * stride:
+            merged[-1] = merged[-1][0] * extent, stride
+        elif extent != 1:
+            merged.append((extent, stride))
+    return merged

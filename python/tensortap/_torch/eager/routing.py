@@ -1,0 +1,64 @@
+"""Chooses how module calls reach the taps, for the whole process.
+
+In eager code the extension's Interceptor is the fast way. torch.compile sees only forward hooks, so
+once anything compiles, every attached model changes to those, before the tracing starts.
+"""
+
+from collections.abc import Callable
+
+from tensortap import _recorder_ext
+from tensortap._torch.compat import private
+
+
+class _Router:
+    def __init__(self) -> None:
+        self.by_hooks = False
+        self._reroute: list[Callable[[], object]] = []
+        self._callbacks: list[Callable[..., None]] | None = None
+        self._guarded_before: bool | None = None
+        self._on_compile = self._compiling  # one object, to be found again in the list
+
+    def join(self, reroute: Callable[[], object]) -> None:
+        """`reroute` runs after each change of `by_hooks`, and before each compilation."""
+        if not self._reroute:
+            self._callbacks = private.compile_callbacks()
+            self.by_hooks = self._callbacks is None or not private.can_intercept()
+            if not self.by_hooks:
+                private.set_interceptor(_recorder_ext.Interceptor())
+        self._reroute.append(reroute)
+        if self._callbacks is None:
+            private.forget_compiled_code()
+            self._compiling()
+        self.check()
+
+    def leave(self, reroute: Callable[[], object]) -> None:
+        self._reroute.remove(reroute)
+        if self._reroute:
+            return
+        if not self.by_hooks:
+            private.set_interceptor(None)
+        if self._callbacks is not None and self._on_compile in self._callbacks:
+            self._callbacks.remove(self._on_compile)
+        if self._guarded_before is not None:
+            private.guard_on_hooks(self._guarded_before)
+            self._guarded_before = None
+
+    def check(self) -> None:
+        """Catches up on what was compiled while nobody listened, and so without the hooks."""
+        if self._callbacks is not None and self._on_compile not in self._callbacks:
+            self._callbacks.append(self._on_compile)
+            if private.forget_compiled_code():
+                self._compiling()
+
+    def _compiling(self, *_: object) -> None:
+        guarded = private.guard_on_hooks(True)  # at each time: the setting is the thread's own
+        if self._guarded_before is None:
+            self._guarded_before = guarded
+        if not self.by_hooks:
+            self.by_hooks = True
+            private.set_interceptor(None)
+        for reroute in self._reroute:
+            reroute()
+
+
+router = _Router()

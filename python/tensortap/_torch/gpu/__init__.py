@@ -1,0 +1,1 @@
+"""Takes tensors that are in a device's memory."""

@@ -1,0 +1,1 @@
+"""Takes what a model keeps between steps."""

@@ -1,0 +1,74 @@
+"""What a GradScaler did in a step. On a GPU its numbers stay tensors, so that nothing waits."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.amp import GradScaler
+
+from tensortap._capture.values import log_value
+from tensortap._recorder_ext import Session
+from tensortap._torch.compat import private
+from tensortap._torch.gpu import devices
+
+
+def _scale(scaler: GradScaler) -> float | Tensor:
+    """In float64, and safe from the scaler's next update."""
+    scale = private.scale_tensor(scaler)
+    if scale is None or not devices.holds(scale):
+        return scaler.get_scale()
+    if devices.capturing():  # nothing will read it
+        return scale
+    with private.unobserved():
+        return scale.to(torch.float64, copy=True).reshape([])
+
+
+def unscaler(scaler: GradScaler) -> float | Tensor | None:
+    """The factor by which the scaler will unscale, to the bit. None while a CUDA graph is being
+    captured, whose every replay would repeat the unscaling."""
+    scale = _scale(scaler)
+    if isinstance(scale, Tensor):
+        if devices.capturing():
+            return None
+        with private.unobserved():
+            return scale.reciprocal().float()
+    with np.errstate(all="ignore"):
+        return float(np.float32(1 / np.float64(scale)))
+
+
+def unscaled(gradient: Tensor, factor: float | Tensor) -> Tensor:
+    with torch.no_grad():
+        if not isinstance(factor, Tensor):
+            return gradient * factor
+        factor = factor.to(gradient.device, non_blocking=devices.holds(gradient))
+        if gradient.element_size() < 4:  # the factor would be rounded to its type
+            return (gradient.float() * factor).to(gradient.dtype)
+        return gradient * factor
+
+
+def _overflowed(flags: list[Tensor]) -> int | Tensor:
+    if not all(map(devices.holds, flags)):
+        return int(any(flag.item() for flag in flags))
+    with private.unobserved():
+        gathered = [flag.to(flags[0].device, non_blocking=True).reshape([]) for flag in flags]
+        return torch.stack(gathered).any().long()
+
+
+class ScalerRound:
+    """From a step's beginning, since `update()` changes the scale and forgets the overflow."""
+
+    def __init__(self, scaler: GradScaler) -> None:
+        self._captures = devices.times_seen_capturing
+        self._scale = _scale(scaler)
+        self._checks = private.scaler_checks(scaler)
+
+    def log(self, session: Session) -> None:
+        flags = [] if self._checks is None else private.overflow_flags(self._checks)
+        # Flags that were made for a CUDA graph hold nothing until it is replayed.
+        if not flags or self._captures != devices.times_seen_capturing:
+            return
+
+        def log(name: bytes, value: object) -> bool:
+            return session.log(None, name, value)
+
+        log_value(log, "scaler/scale", self._scale)
+        log_value(log, "scaler/skipped", _overflowed(flags))
