@@ -16,7 +16,7 @@ from torch.utils.checkpoint import (
 )
 
 import tensortap as tt
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 
 
 @pytest.fixture(autouse=True, params=["intercepted", "forward hooks"])
@@ -24,7 +24,7 @@ def route(request, monkeypatch):
     """Both ways to a module's calls: the second is what runs once anything is compiled."""
     torch.manual_seed(0)
     if request.param == "forward hooks":
-        monkeypatch.setattr(private, "can_intercept", lambda: False)
+        monkeypatch.setattr(compat.modules, "can_intercept", lambda: False)
 
 
 def mlp(inplace=False):

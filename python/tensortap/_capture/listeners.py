@@ -160,7 +160,7 @@ class _Target:
         self._listener = listener
 
     def on_tensor(self, name: str, tensor: "Tensor") -> None:
-        from tensortap._torch.compat.private import unobserved
+        from tensortap._torch.compat.tensors import unobserved
 
         with unobserved():
             self._listener.on_tensor(name, tensor.detach())

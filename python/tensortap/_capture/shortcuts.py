@@ -82,7 +82,7 @@ def _log(name: str, value: object) -> None:
     if recorder is None or not (recorder._steps or recorder._watcher):
         return
     if "torch" in sys.modules:
-        from tensortap._torch.compat.private import recomputing
+        from tensortap._torch.compat.autograd import recomputing
 
         if recomputing():
             return

@@ -18,7 +18,7 @@ from tensortap._replay.kept import Call, KeptStep, without_listener
 from tensortap._replay.scene import Scene, is_here
 from tensortap._replay.trace import Origin, Trace
 from tensortap._replay.wording import KEEP_ALL
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.eager.calls import random_state
 from tensortap._torch.eager.modules import add_hook, add_pre_hook
 from tensortap._torch.parts import input_parts, tensor_parts
@@ -128,7 +128,7 @@ def _watch(scene: Scene, trace: Trace, culprit: str, found: Rerun) -> None:
 
     def look(tensor: Tensor | None) -> None:
         if tensor is not None and found.origin is None:
-            with private.without_modes():
+            with compat.tensors.without_modes():
                 found.origin = trace.origin([tensor])
 
     def before(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -139,7 +139,7 @@ def _watch(scene: Scene, trace: Trace, culprit: str, found: Rerun) -> None:
         if family == "act":
             look(tensor)
         elif tensor is not None and tensor.grad_fn is not None:
-            private.hook_node(tensor, look)
+            compat.autograd.hook_node(tensor, look)
 
     def after_all(module: nn.Module, args: object, output: object) -> None:
         if family == "buffer":

@@ -12,7 +12,7 @@ from tensortap._errors import BadValueError, Error
 from tensortap._reading.record import Record
 from tensortap._replay.kept import Call, KeptStep
 from tensortap._replay.wording import KEEP_ALL, some_of
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.structure import ROOT, Structure
 
 _CPU = torch.device("cpu")
@@ -236,7 +236,7 @@ class Scene:
             call = calls[path]
             parts = self._kept.parts(PREFIX, call) if call is not None else {}
             forms = call.state.buffers if call is not None and call.state is not None else {}
-            for key, buffer in private.members(module)[2].items():
+            for key, buffer in compat.modules.members(module)[2].items():
                 if buffer is None or id(buffer) in copies:
                     continue
                 name = names[id(buffer)]

@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from tensortap._replay.values import NAN, PLUS_INF, example, nonfinite_kinds, summary
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.eager.calls import LIBRARIES
 from tensortap._torch.parts import tensor_parts
 
@@ -78,11 +78,11 @@ def _floats(value: object) -> list[Tensor]:
 def _memory(tensor: Tensor) -> int:
     """The same for a tensor, its views, and what autograd has saved of it."""
     if tensor.is_sparse:
-        tensor = private.sparse_values(tensor)
+        tensor = compat.tensors.sparse_values(tensor)
     return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
 
 
-class Trace(private.DispatchMode):  # type: ignore[misc]
+class Trace(compat.tensors.DispatchMode):  # type: ignore[misc]
     def __init__(self, paths: dict[int, str]) -> None:
         super().__init__()
         self.operators = 0
@@ -91,7 +91,7 @@ class Trace(private.DispatchMode):  # type: ignore[misc]
         self._paths = paths
         self._origins: dict[int, Origin] = {}  # by memory
         self._sites: dict[int, Site] = {}  # by the number of the autograd node
-        self._thread, self._next_node = threading.get_ident(), private.next_node_number()
+        self._thread, self._next_node = threading.get_ident(), compat.autograd.next_node_number()
         self._last_site: Site | None = None
 
     def give(self, name: str, tensor: Tensor) -> None:
@@ -121,7 +121,7 @@ class Trace(private.DispatchMode):  # type: ignore[misc]
         if verb in ("copy", "fill") and tensors and tensors[0] is args[0]:
             kinds_in[0] = set()  # it is overwritten
         # Batch norm does not declare that it changes its running statistics.
-        if changes := private.changes_arguments(operator) or "batch_norm" in verb:
+        if changes := compat.tensors.changes_arguments(operator) or "batch_norm" in verb:
             operands = [each.clone() if isinstance(each, Tensor) else each for each in operands]
 
         result = operator(*args, **kwargs)
@@ -173,7 +173,7 @@ class Trace(private.DispatchMode):  # type: ignore[misc]
         """An operator's node is made just before it runs, but after it if it changes a view."""
         if threading.get_ident() != self._thread:  # a device's backward numbers its own nodes
             return
-        numbers = range(self._next_node, private.next_node_number())
+        numbers = range(self._next_node, compat.autograd.next_node_number())
         for number in numbers:
             own = number == numbers[-1] and differentiable
             self._sites[number] = site if own else self._last_site or site
@@ -181,15 +181,15 @@ class Trace(private.DispatchMode):  # type: ignore[misc]
 
     def _blamed(self, site: Site) -> Site:
         """In backward, the forward operator, unless the user's own code is running."""
-        node = private.running_node()
+        node = compat.autograd.running_node()
         if node is None or isinstance(node, BackwardCFunction):
             return site
         if any(line.is_users for line in site.stack):  # a hook, or a checkpoint's second run
             return site
-        return self._sites.get(private.node_number(node), site)
+        return self._sites.get(compat.autograd.node_number(node), site)
 
     def _new_origin(self, operator: Any, site: Site, operands: list[Any], output: Tensor) -> Origin:
-        node = private.running_node()
+        node = compat.autograd.running_node()
         pointwise = torch.Tag.pointwise in operator.tags or site.operator == "aten::_to_copy"
         origin = Origin(
             self.operators,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tensortap._capture.call_format import dtype_name
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 
 NAN, PLUS_INF, MINUS_INF = "nan", "posinf", "neginf"
 
@@ -18,7 +18,7 @@ def _real_values(tensor: Tensor) -> Tensor:
     if tensor.is_nested:
         tensor = torch.cat([row.flatten() for row in tensor.unbind()])
     elif tensor.layout != torch.strided:
-        tensor = private.sparse_values(tensor) if tensor.is_sparse else tensor.to_dense()
+        tensor = compat.tensors.sparse_values(tensor) if tensor.is_sparse else tensor.to_dense()
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
     return tensor if tensor.is_floating_point() and tensor.element_size() > 1 else tensor.float()

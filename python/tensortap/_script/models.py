@@ -8,7 +8,7 @@ from types import FrameType
 from torch import nn
 from torch.optim import Optimizer
 
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.structure import unwrap
 
 
@@ -29,7 +29,7 @@ def owners(trained: set[int], called: nn.Module | None) -> list[nn.Module]:
         return [called]
     # By type(), since isinstance() would run the code of every lazy proxy in the process.
     alive = [each for each in gc.get_objects() if issubclass(type(each), nn.Module)]
-    alive = [each for each in alive if private.is_built(each)]
+    alive = [each for each in alive if compat.modules.is_built(each)]
     inner = {id(child) for module in alive for child in module.children()}
     outermost = [module for module in alive if id(module) not in inner]
     if called is not None:
@@ -88,4 +88,4 @@ class Models(nn.Module):
 
     def __init__(self, models: dict[str, nn.Module]) -> None:
         super().__init__()
-        private.members(self)[0].update(models)
+        compat.modules.members(self)[0].update(models)

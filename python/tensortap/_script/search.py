@@ -90,7 +90,7 @@ class Search:
 
     def _start_looking(self) -> None:
         from tensortap._recorder_ext import call_uncompiled
-        from tensortap._torch.compat import private
+        from tensortap._torch import compat
 
         original = nn.Module.__call__
 
@@ -107,7 +107,7 @@ class Search:
         def updated(optimizer: Optimizer, args: object, kwargs: object) -> None:
             self._guarded(self._updated, optimizer)
 
-        private.never_compile_alone(call.__code__)
+        compat.compiler.never_compile_alone(call.__code__)
         nn.Module.__call__ = call  # type: ignore[method-assign]
         self._restore_call = restore
         # It stays for good: to remove it from inside itself would break PyTorch's loop over hooks.
@@ -124,11 +124,15 @@ class Search:
 
     def _module_called(self, module: nn.Module) -> None:
         from tensortap._script import models
-        from tensortap._torch.compat import private
+        from tensortap._torch import compat
 
         if not self._new_optimizers or id(module) in self._untrained or not torch.is_grad_enabled():
             return
-        if private.graph_task_id() != -1 or private.compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        if (
+            compat.autograd.graph_task_id() != -1
+            or compat.compiler.compiling()
+            or torch.jit.is_tracing()
+        ):  # type: ignore[attr-defined,no-untyped-call]
             return
         if models.held_by(module) & models.trained_by(self._waiting()):
             self._found(module)

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from tensortap._capture.arguments import wrong_type
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.eager.modules import Tap
 from tensortap._torch.eager.routing import router
 from tensortap._torch.places import Places
@@ -54,7 +54,7 @@ def optimizer_hook(places: Places, action: Callable[[bool], None]) -> Callable[.
         else:
             run(with_closure)
 
-    private.never_compile_alone(hook.__code__)
+    compat.compiler.never_compile_alone(hook.__code__)
     return hook
 
 

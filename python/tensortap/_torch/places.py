@@ -8,8 +8,7 @@ from torch.utils.hooks import RemovableHandle
 from tensortap import _recorder_ext
 from tensortap._capture.arguments import as_bytes, wrong_type
 from tensortap._recorder_ext import Channel, Point, Session
-from tensortap._torch import tensors
-from tensortap._torch.compat import private
+from tensortap._torch import compat, tensors
 from tensortap._torch.eager import activations
 from tensortap._torch.parts import input_parts, tensor_parts
 from tensortap._torch.state import shards
@@ -21,7 +20,7 @@ _recorder_ext.load_pytorch(
     announce=activations.announce,
     watch_gradient=activations.watch_gradient,
     recomputed=activations.recomputed,
-    **private.for_the_extension(),
+    **compat.extension.for_the_extension(),
 )
 
 
@@ -61,7 +60,9 @@ class Places:
 
     def _warn_of_partial_gradients(self, name: str, parts: list[tuple[str, Tensor]]) -> None:
         """One result of a compiled graph may feed another, out of sight of hooks outside it."""
-        results = [suffix for suffix, tensor in parts if private.left_compiled_graph(tensor)]
+        results = [
+            suffix for suffix, tensor in parts if compat.compiler.left_compiled_graph(tensor)
+        ]
         if len(results) > 1 and any(self.point(name + each).grad.wanted() for each in results):
             self.session.warn_once(
                 f"results of compiled {name}",
@@ -76,7 +77,7 @@ class Places:
             self.take_input(name + suffix, tensor)
 
     def take_input(self, name: str, tensor: Tensor) -> None:
-        if private.graph_task_id() == -1:  # or else it is recomputed
+        if compat.autograd.graph_task_id() == -1:  # or else it is recomputed
             channel = self.channel(f"input/{name}")
             self.offer(channel, tensor, channel.next_call())
 

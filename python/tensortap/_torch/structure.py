@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from tensortap._recorder_ext import Snapshot
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 
 ROOT = "__root__"
 
 
 def unwrap(module: nn.Module) -> nn.Module:
-    while (inner := private.wrapped_module(module)) is not None:
+    while (inner := compat.modules.wrapped_module(module)) is not None:
         module = inner
     return module
 
@@ -50,17 +50,19 @@ class Structure:
     def _visit(self, module: nn.Module, path: str) -> None:
         if not self._is_new(module):
             return
-        children, parameters, buffers = private.members(module)
+        children, parameters, buffers = compat.modules.members(module)
         for members in (children, parameters, buffers):
             if isinstance(members, dict):  # a scripted module's are not, and cannot change
                 self._snapshot.add(members, with_values=members is not buffers)
-        if (inner := private.wrapped_module(module)) is not None:
+        if (inner := compat.modules.wrapped_module(module)) is not None:
             self.replicated |= isinstance(module, nn.DataParallel)
             self._visit(inner, path)
             return
         self.modules[path or ROOT] = module
         stem = f"{path}." if path else ""
-        self._shards |= {id(whole): shard for whole, shard in private.gathered_parameters(module)}
+        self._shards |= {
+            id(whole): shard for whole, shard in compat.distributed.gathered_parameters(module)
+        }
         for key, parameter in parameters.items():
             if parameter is not None and self._is_new(parameter):
                 self.parameters[stem + key] = self._shards.get(id(parameter), parameter)

@@ -10,7 +10,7 @@ from torch import Tensor
 from tensortap._capture import host
 from tensortap._capture.arguments import as_bytes
 from tensortap._recorder_ext import WANT_ALL, WANT_CUSTOM, WANT_REDUCED, Channel, DeviceValue
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.gpu import devices
 
 Memory: TypeAlias = tuple[int, str, tuple[int, ...], tuple[int, ...]]
@@ -22,7 +22,7 @@ class _NoValues(Exception):
 
 def is_symbol(value: object) -> bool:
     """Whether `torch.export` or `torch.fx` is tracing the caller, so that there are no values."""
-    return private.exporting() or isinstance(value, torch.fx.Proxy)
+    return compat.compiler.exporting() or isinstance(value, torch.fx.Proxy)
 
 
 def _dtype_name(tensor: Tensor) -> str:
@@ -40,13 +40,13 @@ def to_host(tensor: Tensor) -> Tensor:
 
 def _on_device(tensor: Tensor) -> DeviceValue | None:
     """The tensor as the Recorder can take it without waiting, if it is on a GPU."""
-    if not devices.holds(tensor) or private.is_fake(tensor):
+    if not devices.holds(tensor) or compat.tensors.is_fake(tensor):
         return None
-    with private.unobserved():
+    with compat.tensors.unobserved():
         dense = (
             tensor.layout == torch.strided
-            and not (tensor.is_nested or private.overrides_dispatch(tensor))
-            and not private.is_zero_tensor(tensor)
+            and not (tensor.is_nested or compat.tensors.overrides_dispatch(tensor))
+            and not compat.tensors.is_zero_tensor(tensor)
             and tensor.untyped_storage().nbytes() != 0
         )
         dtype, shape = (_dtype_name(tensor), tensor.shape) if dense else ("", torch.Size())
@@ -60,7 +60,7 @@ def _take_on_device(channel: Channel, tensor: Tensor, call: int, provisional: bo
         return False
     # A listener in Python gets the tensor itself, and nothing reads this memory.
     if channel.wanted() & WANT_CUSTOM and not devices.capturing():
-        with private.unobserved():
+        with compat.tensors.unobserved():
             channel.take_memory(tensor, _memory(tensor), call, provisional, WANT_CUSTOM)
     return True
 
@@ -75,9 +75,9 @@ def _plain(tensor: Tensor) -> Tensor:
     """The same values on the same device, dense or coalesced COO. Needs `unobserved`."""
     if tensor.is_meta:
         raise _NoValues("it is a meta tensor, which has no values")
-    if private.overrides_dispatch(tensor):
+    if compat.tensors.overrides_dispatch(tensor):
         raise _NoValues(f"it is a {type(tensor).__name__}, whose values are not in its memory")
-    if private.is_zero_tensor(tensor):
+    if compat.tensors.is_zero_tensor(tensor):
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     tensor = tensor.detach()
     if tensor.is_mkldnn:
@@ -92,9 +92,9 @@ def _plain(tensor: Tensor) -> Tensor:
 
 
 def _rows(nested: Tensor) -> list[Tensor]:
-    with private.without_modes(), torch.no_grad():
+    with compat.tensors.without_modes(), torch.no_grad():
         rows = nested.detach().unbind()
-    with private.unobserved():
+    with compat.tensors.unobserved():
         return [_plain(row) for row in rows]
 
 
@@ -118,7 +118,7 @@ def _take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> Non
     if _take_on_device(channel, tensor, call, provisional):
         return
     rows = _rows(tensor) if tensor.is_nested else None
-    with private.unobserved():
+    with compat.tensors.unobserved():
         if rows is not None:  # padding would distort the statistics
             _take_dense(channel, _padded(rows), call, provisional, WANT_ALL & ~WANT_REDUCED)
             values = torch.cat([row.flatten() for row in rows])
@@ -140,18 +140,18 @@ def _reason(error: Exception) -> str:
 
 def take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None:
     """Gives the listeners the tensor's values, or counts it as skipped."""
-    if private.exporting():  # the call is no part of the training
+    if compat.compiler.exporting():  # the call is no part of the training
         return
     try:
-        _take(channel, private.unwrap_tensor(tensor), call, provisional)
+        _take(channel, compat.tensors.unwrap_tensor(tensor), call, provisional)
     except (_NoValues, RuntimeError) as error:
         channel.skip(_reason(error), call, provisional)
 
 
 def give_weights(channel: Channel, parameter: Tensor) -> None:
     """For the mask of its gradient, which is stored whole if this fails."""
-    with suppress(_NoValues, RuntimeError), private.unobserved():
-        weights = private.unwrap_tensor(parameter)
+    with suppress(_NoValues, RuntimeError), compat.tensors.unobserved():
+        weights = compat.tensors.unwrap_tensor(parameter)
         if not (devices.holds(weights) and devices.capturing()):
             on_host = to_host(_plain(weights))
             channel.give_weights(_memory(on_host))
@@ -159,11 +159,11 @@ def give_weights(channel: Channel, parameter: Tensor) -> None:
 
 def log_tensor(log: Callable[[bytes, object], bool], name: str, tensor: Tensor) -> None:
     try:
-        tensor = private.unwrap_tensor(tensor)
+        tensor = compat.tensors.unwrap_tensor(tensor)
         if (value := _on_device(tensor)) is not None and log(as_bytes(name), value):
             return
         rows = _rows(tensor) if tensor.is_nested else None
-        with private.unobserved():
+        with compat.tensors.unobserved():
             on_host = to_host(_plain(tensor).to_dense() if rows is None else _padded(rows))
             if not log(as_bytes(name), _memory(on_host)):
                 raise _unknown_dtype(tensor)
@@ -173,6 +173,6 @@ def log_tensor(log: Callable[[bytes, object], bool], name: str, tensor: Tensor) 
 
 def announce(channel: Channel, tensor: Tensor) -> None:
     """Lists the channel's name among the available ones."""
-    tensor = private.unwrap_tensor(tensor)
+    tensor = compat.tensors.unwrap_tensor(tensor)
     shape = [tensor.size(0)] if tensor.is_nested else tensor.shape
     channel.announce(_dtype_name(tensor), [size if type(size) is int else -1 for size in shape])

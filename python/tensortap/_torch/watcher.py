@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
+from tensortap._torch import compat
 from tensortap._torch.attachment import Attachment, optimizer_hook
-from tensortap._torch.compat import private
 from tensortap._torch.compile import operators
 from tensortap._torch.eager.modules import add_hook, add_pre_hook
 
@@ -40,7 +40,7 @@ class _BoundaryHook:
         self.site, self.entering = gate.site, entering
 
     def __call__(self, module: nn.Module, args: object, output: object = None) -> None:
-        if private.exporting():
+        if compat.compiler.exporting():
             return
         if is_dynamo_compiling():
             _boundary(self.site, self.entering)
@@ -48,7 +48,7 @@ class _BoundaryHook:
             self.action()
 
 
-private.never_compile_alone(_BoundaryHook.__call__.__code__)
+compat.compiler.never_compile_alone(_BoundaryHook.__call__.__code__)
 
 
 class Watcher:
@@ -109,10 +109,10 @@ class Watcher:
             self.shield(self.enter, self._first_model)
 
     def enter(self, model: nn.Module) -> None:
-        if private.graph_task_id() != -1 or self._user_has_a_step():
+        if compat.autograd.graph_task_id() != -1 or self._user_has_a_step():
             return
         # After an overflow the scaler skips the update, and with it the optimizer's hooks.
-        skipped = private.scaler_checks(self._state.scaler) is not self._scaler_checks
+        skipped = compat.scalers.scaler_checks(self._state.scaler) is not self._scaler_checks
         if self._updated_by or ("train" in self._modes and skipped):
             self._finish()
         self._called = True
@@ -123,7 +123,7 @@ class Watcher:
             self._begin(mode)
 
     def leave(self) -> None:
-        if private.graph_task_id() != -1 or self._user_has_a_step():
+        if compat.autograd.graph_task_id() != -1 or self._user_has_a_step():
             return
         if not self._optimizers:
             self._finish()
@@ -159,7 +159,7 @@ class Watcher:
     def _begin(self, mode: str) -> None:
         self._modes.append(mode)
         self.last_step = self.next_step
-        self._scaler_checks = private.scaler_checks(self._state.scaler)
+        self._scaler_checks = compat.scalers.scaler_checks(self._state.scaler)
         self._recorder._begin_step(self.next_step, mode)
 
     def _end(self) -> None:

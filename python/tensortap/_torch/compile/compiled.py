@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tensortap._capture import shortcuts
 from tensortap._capture.recorder import Recorder, being_compiled
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.compile import operators
 from tensortap._torch.eager import activations
 from tensortap._torch.parts import tensor_parts
@@ -35,7 +35,7 @@ def _skip(site: Tensor | None, kind: str, name: str, why: str) -> None:
 
 @_in_graph
 def trace_input(site: Tensor, name: str, tensor: Tensor) -> None:
-    with private.traced_values(tensor) as values:
+    with compat.compiler.traced_values(tensor) as values:
         if values is None:
             _skip(site, "input", name, _SUBCLASS)
         else:
@@ -44,12 +44,12 @@ def trace_input(site: Tensor, name: str, tensor: Tensor) -> None:
 
 @_in_graph
 def trace_output(site: Tensor | None, name: str, tensor: Tensor, with_gradient: bool) -> None:
-    if not private.compiling():  # a backend that runs Dynamo's graph as it is
+    if not compat.compiler.compiling():  # a backend that runs Dynamo's graph as it is
         if found := operators.locate(site, name):
             found[0].session.shield(found[0].take_outputs, found[1], tensor)
         return
     with_gradient = with_gradient and tensor.requires_grad and torch.is_grad_enabled()
-    with private.traced_values(tensor) as values:
+    with compat.compiler.traced_values(tensor) as values:
         if values is None:
             for kind in ("act", "act_grad") if with_gradient else ("act",):
                 _skip(site, kind, name, _SUBCLASS)
@@ -61,23 +61,23 @@ def trace_output(site: Tensor | None, name: str, tensor: Tensor, with_gradient: 
 
     def take(gradient: Tensor | None) -> None:
         if gradient is not None:
-            with private.traced_values(gradient) as values:
+            with compat.compiler.traced_values(gradient) as values:
                 if values is not None:
                     operators.take_gradient(values, ticket, site, name)
 
-    if private.recording_graph():
+    if compat.compiler.recording_graph():
         activations.hook_traced(tensor, take, lambda why: _skip(site, "act_grad", name, why))
 
 
 @_in_graph
 def _trace_log(index: int, name: str, tensor: Tensor, step: int | None) -> None:
-    with private.traced_values(tensor) as values:
+    with compat.compiler.traced_values(tensor) as values:
         if values is not None:
             operators.log(values, index, name, step)
 
 
 def trace_tap(name: str, value: object) -> None:
-    if private.exporting():
+    if compat.compiler.exporting():
         return
     for suffix, tensor in tensor_parts(value):
         trace_output(None, name + suffix, tensor, True)
@@ -85,7 +85,7 @@ def trace_tap(name: str, value: object) -> None:
 
 def trace_log(index: int, name: str, value: object, step: int | None) -> None:
     """`index` is the Recorder's among the open ones, or -1 for the active one."""
-    if private.exporting():
+    if compat.compiler.exporting():
         return
     if isinstance(value, Tensor):
         tensor = value
@@ -97,4 +97,4 @@ def trace_log(index: int, name: str, value: object, step: int | None) -> None:
 
 
 for _function in (shortcuts.tap, shortcuts.log, Recorder.log, being_compiled):
-    private.never_compile_alone(_function.__code__)
+    compat.compiler.never_compile_alone(_function.__code__)

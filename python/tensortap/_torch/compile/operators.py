@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tensortap._capture import process, shortcuts
 from tensortap._recorder_ext import Point
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.eager import activations
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _NO_CALL = (0, 0)
 def new_site(owner: object) -> Tensor:
     number = next(_site_numbers)
     _site_owners[number] = owner
-    with private.unobserved(), torch.inference_mode(False):
+    with compat.tensors.unobserved(), torch.inference_mode(False):
         return torch.tensor(number, device="cpu")
 
 
@@ -51,7 +51,8 @@ def operator(
     _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
 
     def trace(*arguments: object) -> object:
-        private.keep_operators_in_inductor()  # now, because Inductor is imported only to compile
+        # Now, because Inductor is imported only to compile.
+        compat.compiler.keep_operators_in_inductor()
         return fake(*arguments) if fake else None
 
     torch.library.register_fake(f"tensortap::{name}", trace, lib=_library)
@@ -103,7 +104,7 @@ def _run_output_with_gradient(tensor: Tensor, site: Tensor | None, name: str) ->
 def _take(places: "Places", name: str, tensor: Tensor, with_gradient: bool) -> tuple[int, int]:
     point = places.point(name)
     step_token, first_runs = point.act.step_token(), point.state.first_runs
-    if private.graph_task_id() != -1:  # recomputed by activation checkpointing
+    if compat.autograd.graph_task_id() != -1:  # recomputed by activation checkpointing
         call = first_runs.claim(step_token) if with_gradient else None
         return _NO_CALL if call is None else (call, step_token)
     call = point.act.next_call()
@@ -112,7 +113,7 @@ def _take(places: "Places", name: str, tensor: Tensor, with_gradient: bool) -> t
     point.act.take(tensor, call, False)
     if not point.grad.wanted():
         return _NO_CALL
-    if with_gradient or private.inside_autograd_function():
+    if with_gradient or compat.autograd.inside_autograd_function():
         first_runs.note(step_token, call, in_graph=with_gradient)
     return call, step_token
 
@@ -138,7 +139,7 @@ def _run_skip(site: Tensor, kind: str, name: str, why: str) -> None:
 
 def _run_log(value: Tensor, index: int, name: str, step: int | None) -> None:
     _open_watched_steps()
-    if private.graph_task_id() != -1 or index >= len(process.recorders):
+    if compat.autograd.graph_task_id() != -1 or index >= len(process.recorders):
         return
     if index >= 0:
         recorder = process.recorders[index]

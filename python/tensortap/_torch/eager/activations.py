@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from tensortap._recorder_ext import Point
-from tensortap._torch import tensors
-from tensortap._torch.compat import private
+from tensortap._torch import compat, tensors
 from tensortap._torch.eager.checkpointing import FirstRuns
 
 GradientHook = Callable[[Tensor | None], None]
@@ -27,7 +26,7 @@ class PointState:
 
 def announce(point: Point, tensor: Tensor) -> None:
     tensors.announce(point.act, tensor)
-    if tensor.requires_grad or private.inside_autograd_function():
+    if tensor.requires_grad or compat.autograd.inside_autograd_function():
         tensors.announce(point.grad, tensor)
 
 
@@ -39,7 +38,7 @@ def recomputed(point: Point, tensor: Tensor) -> None:
 
 def watch_gradient(point: Point, tensor: Tensor, call: int) -> None:
     step_token = point.grad.step_token()
-    if private.inside_autograd_function() and tensor.grad_fn is None:
+    if compat.autograd.inside_autograd_function() and tensor.grad_fn is None:
         point.state.first_runs.note(step_token, call)
         return
     if not tensor.requires_grad:
@@ -49,9 +48,16 @@ def watch_gradient(point: Point, tensor: Tensor, call: int) -> None:
         _hook_leaf(tensor, take, point.state.leaf_hooks)
     elif type(tensor) is Tensor and (base := _changeable_base(tensor)) is not None:
         skip = partial(point.grad.skip, _CHANGED_VIEW, call, False)
-        _hook_view(tensor, base, private.change_detector(tensor), take, skip, private.unobserved)
+        _hook_view(
+            tensor,
+            base,
+            compat.autograd.change_detector(tensor),
+            take,
+            skip,
+            compat.tensors.unobserved,
+        )
     else:
-        private.hook_node(tensor, take)
+        compat.autograd.hook_node(tensor, take)
 
 
 def hook_traced(tensor: Tensor, take: GradientHook, skip: Callable[[str], None]) -> None:
@@ -59,18 +65,18 @@ def hook_traced(tensor: Tensor, take: GradientHook, skip: Callable[[str], None])
     if tensor.grad_fn is None:
         _hook_leaf(tensor, take, [])
     elif (base := _changeable_base(tensor)) is not None:
-        before = private.version(tensor)
+        before = compat.autograd.version(tensor)
 
         def changed() -> bool:
-            return private.version(tensor) != before
+            return compat.autograd.version(tensor) != before
 
         _hook_view(tensor, base, changed, take, partial(skip, _CHANGED_VIEW), nullcontext)
     else:
-        private.hook_node(tensor, take)
+        compat.autograd.hook_node(tensor, take)
 
 
 def _changeable_base(tensor: Tensor) -> Tensor | None:
-    base = private.view_base(tensor)
+    base = compat.autograd.view_base(tensor)
     if base is None or base.grad_fn is None or tensor.is_nested or base.is_nested:
         return None
     return base
@@ -111,8 +117,8 @@ def _hook_view(
         else:
             skip()
 
-    private.hook_node(view, at_view)
-    private.hook_node(base, at_base)
+    compat.autograd.hook_node(view, at_view)
+    compat.autograd.hook_node(base, at_base)
 
 
 def _walk(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from tensortap._capture.call_format import PREFIX, CallState, describe, dtype_name, is_plain
 from tensortap._recorder_ext import WANT_ALL, ModuleTap
-from tensortap._torch import tensors
-from tensortap._torch.compat import private
+from tensortap._torch import compat, tensors
 from tensortap._torch.gpu import devices
 from tensortap._torch.parts import input_parts
 from tensortap._torch.places import Places
@@ -57,16 +56,18 @@ def _take(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> None:
-    if private.exporting():
+    if compat.compiler.exporting():
         return
     inputs = input_parts(args, kwargs)
     # `buffer/*` is taken after forward has changed it.
     buffers = {
         key: buffer
-        for key, buffer in private.members(module)[2].items()
+        for key, buffer in compat.modules.members(module)[2].items()
         if buffer is not None and _is_ordinary(buffer) and buffer.numel()
     }
-    real = [tensor for _, tensor in inputs if not (tensor.is_meta or private.is_fake(tensor))]
+    real = [
+        tensor for _, tensor in inputs if not (tensor.is_meta or compat.tensors.is_fake(tensor))
+    ]
     on_gpu = next(filter(devices.holds, (*real, *buffers.values())), None)
     if on_gpu is not None and devices.capturing():
         # CUDA's random state cannot be read now. Offering a GPU's tensor counts the loss.
@@ -104,6 +105,6 @@ def _take(
     memory = ctypes.addressof(ctypes.c_char.from_buffer(packed)), "uint8", (len(packed),), (1,)
     places.channel(name).take_memory(packed, memory, call, False, WANT_ALL)
     for key, buffer in buffers.items():
-        with private.unobserved():  # as bytes, they are never compressed with loss
+        with compat.tensors.unobserved():  # as bytes, they are never compressed with loss
             values = buffer.resolve_conj().contiguous().view(-1).view(torch.uint8)
         places.channel(f"{name}:{key}").take(values, call, False)

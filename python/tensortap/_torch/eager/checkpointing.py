@@ -7,7 +7,7 @@ and a checkpoint's node is made just before its forward runs, so the numbers pai
 
 from dataclasses import dataclass
 
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 
 
 @dataclass(slots=True)
@@ -28,13 +28,13 @@ class FirstRuns:
     def note(self, step_token: int, call: int, *, in_graph: bool = False) -> None:
         if step_token != self._step_token:
             self._step_token, self._runs = step_token, []
-        self._runs.append(_FirstRun(call, private.next_node_number(), in_graph))
+        self._runs.append(_FirstRun(call, compat.autograd.next_node_number(), in_graph))
 
     def claim(self, step_token: int) -> int | None:
         """The call that the running autograd node is recomputing, if it was noted."""
-        if step_token != self._step_token or (node := private.running_node()) is None:
+        if step_token != self._step_token or (node := compat.autograd.running_node()) is None:
             return None
-        number, backward = private.node_number(node), private.graph_task_id()
+        number, backward = compat.autograd.node_number(node), compat.autograd.graph_task_id()
         unclaimed = [run for run in self._runs if run.claimed_by != backward]
         # A compiled backward recomputes its last call first, and a reentrant one its first call.
         compiled = [run for run in unclaimed if run.in_graph and run.next_node <= number + 1]

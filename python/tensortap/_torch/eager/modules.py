@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from tensortap import _recorder_ext
 from tensortap._capture.arguments import as_bytes
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.compile import compiled, operators
 from tensortap._torch.eager import calls
 from tensortap._torch.parts import input_parts, tensor_parts
@@ -37,7 +37,7 @@ class _InputHook(_Hook):
         if not is_dynamo_compiling():
             self.native.before(args, kwargs)
             return
-        if private.exporting():
+        if compat.compiler.exporting():
             return
         for suffix, tensor in input_parts(args, kwargs):
             if self.part_values if suffix else self.lone_value:
@@ -49,7 +49,7 @@ class _OutputHook(_Hook):
         if not is_dynamo_compiling():
             self.native.after(output)
             return
-        if private.exporting():
+        if compat.compiler.exporting():
             return
         for suffix, tensor in tensor_parts(output):
             gradient = self.part_gradients if suffix else self.lone_gradient
@@ -64,13 +64,13 @@ def _do_nothing(module: nn.Module, args: object) -> None:
 def add_pre_hook(module: nn.Module, hook: Any, **options: bool) -> Callable[[], None]:
     """Puts it first, and returns what removes it. A scripted module's own method would refuse."""
     handle = nn.Module.register_forward_pre_hook(module, hook, **options)
-    private.run_first(module, handle)
-    return private.hide_from_copies(module, handle)
+    compat.modules.run_first(module, handle)
+    return compat.modules.hide_from_copies(module, handle)
 
 
 def add_hook(module: nn.Module, hook: Any, **options: bool) -> Callable[[], None]:
     handle = nn.Module.register_forward_hook(module, hook, **options)
-    return private.hide_from_copies(module, handle)
+    return compat.modules.hide_from_copies(module, handle)
 
 
 class Tap:
@@ -151,4 +151,4 @@ class Tap:
 
 
 for _hook in (_InputHook.__call__, _OutputHook.__call__, _do_nothing):
-    private.never_compile_alone(_hook.__code__)
+    compat.compiler.never_compile_alone(_hook.__code__)

@@ -7,7 +7,7 @@ once anything compiles, every attached model changes to those, before the tracin
 from collections.abc import Callable
 
 from tensortap import _recorder_ext
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 
 
 class _Router:
@@ -21,13 +21,13 @@ class _Router:
     def join(self, reroute: Callable[[], object]) -> None:
         """`reroute` runs after each change of `by_hooks`, and before each compilation."""
         if not self._reroute:
-            self._callbacks = private.compile_callbacks()
-            self.by_hooks = self._callbacks is None or not private.can_intercept()
+            self._callbacks = compat.compiler.compile_callbacks()
+            self.by_hooks = self._callbacks is None or not compat.modules.can_intercept()
             if not self.by_hooks:
-                private.set_interceptor(_recorder_ext.Interceptor())
+                compat.modules.set_interceptor(_recorder_ext.Interceptor())
         self._reroute.append(reroute)
         if self._callbacks is None:
-            private.forget_compiled_code()
+            compat.compiler.forget_compiled_code()
             self._compiling()
         self.check()
 
@@ -36,27 +36,29 @@ class _Router:
         if self._reroute:
             return
         if not self.by_hooks:
-            private.set_interceptor(None)
+            compat.modules.set_interceptor(None)
         if self._callbacks is not None and self._on_compile in self._callbacks:
             self._callbacks.remove(self._on_compile)
         if self._guarded_before is not None:
-            private.guard_on_hooks(self._guarded_before)
+            compat.compiler.guard_on_hooks(self._guarded_before)
             self._guarded_before = None
 
     def check(self) -> None:
         """Catches up on what was compiled while nobody listened, and so without the hooks."""
         if self._callbacks is not None and self._on_compile not in self._callbacks:
             self._callbacks.append(self._on_compile)
-            if private.forget_compiled_code():
+            if compat.compiler.forget_compiled_code():
                 self._compiling()
 
     def _compiling(self, *_: object) -> None:
-        guarded = private.guard_on_hooks(True)  # at each time: the setting is the thread's own
+        guarded = compat.compiler.guard_on_hooks(
+            True
+        )  # at each time: the setting is the thread's own
         if self._guarded_before is None:
             self._guarded_before = guarded
         if not self.by_hooks:
             self.by_hooks = True
-            private.set_interceptor(None)
+            compat.modules.set_interceptor(None)
         for reroute in self._reroute:
             reroute()
 

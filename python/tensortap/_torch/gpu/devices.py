@@ -9,7 +9,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, cuda
 
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.gpu import summaries
 
 #: Tensors on any other kind of device are copied to the host synchronously.
@@ -48,22 +48,26 @@ class CopyEngine:
         return capturing()
 
     def summarise(self, tensor: Tensor, fused: bool) -> Tensor:
-        with private.unobserved(), private.without_autocast():
+        with compat.tensors.unobserved(), compat.tensors.without_autocast():
             return summaries.summarise(tensor.detach(), fused)
 
     def fetch(self, rows: list[Tensor]) -> Transfer:
         # Leaving the stream would otherwise make a context on whichever device is current.
-        with cuda.device(self._stream.device), cuda.stream(self._stream), private.unobserved():
-            with private.without_autocast():
+        with (
+            cuda.device(self._stream.device),
+            cuda.stream(self._stream),
+            compat.tensors.unobserved(),
+        ):
+            with compat.tensors.without_autocast():
                 source = _bytes(torch.cat(rows))
             return self._transfer(_pinned(source.numel()), source)
 
     def row_major_bytes(self, tensor: Tensor) -> Tensor:
-        with private.unobserved():
+        with compat.tensors.unobserved():
             return _bytes(tensor.detach())
 
     def copy(self, source: Tensor, offset: int, size: int, ring: memoryview | None) -> Transfer:
-        with private.unobserved():
+        with compat.tensors.unobserved():
             target = _pinned(size) if ring is None else _as_tensor(ring)
             return self._transfer(target, source[offset : offset + size])
 
@@ -80,7 +84,7 @@ class CopyEngine:
 
     def _call_runtime(self, function: str, memory: memoryview, *arguments: int) -> bool:
         # On another device, the call would make a context there.
-        with private.unobserved(), cuda.device(self._stream.device):
+        with compat.tensors.unobserved(), cuda.device(self._stream.device):
             call = getattr(cuda.cudart(), function)  # type: ignore[no-untyped-call]
             if int(call(_as_tensor(memory).data_ptr(), *arguments)) == 0:
                 return True

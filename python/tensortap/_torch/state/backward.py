@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from tensortap._recorder_ext import Session
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 
 
 class BackwardWatch:
@@ -35,25 +35,28 @@ class BackwardWatch:
         for name, parameter in parameters.items():
             if name not in self._hooks and (nn.parameter.is_lazy(parameter) or parameter.is_leaf):
                 hook = partial(self._shield, self._accumulated, name)
-                self._hooks[name] = parameter, private.on_gradient_accumulated(parameter, hook)
-                self._identities[name] = private.identity(parameter)
+                self._hooks[name] = (
+                    parameter,
+                    compat.autograd.on_gradient_accumulated(parameter, hook),
+                )
+                self._identities[name] = compat.autograd.identity(parameter)
 
     def follow_swaps(self) -> bool:
         """Revives the hooks that `torch.utils.swap_tensors` has cut off. False if none was."""
         swapped = False
         for name, (parameter, _) in self._hooks.items():
-            if (identity := private.identity(parameter)) != self._identities[name]:
+            if (identity := compat.autograd.identity(parameter)) != self._identities[name]:
                 self._identities[name], swapped = identity, True
-                private.rearm_gradient_hooks(parameter)
+                compat.autograd.rearm_gradient_hooks(parameter)
         return swapped
 
     def await_end(self) -> None:
         """From any hook of a backward pass: has `finished` called at its end."""
-        if (backward := private.graph_task_id()) != self._awaited_backward:
+        if (backward := compat.autograd.graph_task_id()) != self._awaited_backward:
             self._awaited_backward = backward
             # Queued twice, to come after those that are queued later, as DDP's all-reduce is.
             last = partial(self._shield, self._at_end)
-            private.after_backward(partial(private.after_backward, last))
+            compat.autograd.after_backward(partial(compat.autograd.after_backward, last))
 
     def _accumulated(self, name: str, parameter: Tensor) -> None:
         self._reached(name)
@@ -61,7 +64,7 @@ class BackwardWatch:
 
     def _at_end(self) -> None:
         # A reentrant checkpoint runs a backward pass inside a node of the outer one.
-        outer = private.running_node()
+        outer = compat.autograd.running_node()
         following = [node for node, _ in outer.next_functions if node is not None] if outer else []
         if not following:
             self._finished()

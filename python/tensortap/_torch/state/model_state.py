@@ -10,8 +10,7 @@ from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
 from tensortap._recorder_ext import WANT_WEIGHTS
-from tensortap._torch import tensors
-from tensortap._torch.compat import private
+from tensortap._torch import compat, tensors
 from tensortap._torch.parts import tensor_parts
 from tensortap._torch.places import Places
 from tensortap._torch.state import scaling
@@ -86,7 +85,7 @@ class ModelState:
 
     def after_update(self) -> None:
         # What stays in .grad may be clipped by now, unless the update is part of backward.
-        if self._open and private.graph_task_id() == -1:
+        if self._open and compat.autograd.graph_task_id() == -1:
             self._open[-1].with_gradient.clear()
 
     def end_step(self) -> None:

@@ -7,18 +7,18 @@ from torch.amp import GradScaler
 
 from tensortap._capture.values import log_value
 from tensortap._recorder_ext import Session
-from tensortap._torch.compat import private
+from tensortap._torch import compat
 from tensortap._torch.gpu import devices
 
 
 def _scale(scaler: GradScaler) -> float | Tensor:
     """In float64, and safe from the scaler's next update."""
-    scale = private.scale_tensor(scaler)
+    scale = compat.scalers.scale_tensor(scaler)
     if scale is None or not devices.holds(scale):
         return scaler.get_scale()
     if devices.capturing():  # nothing will read it
         return scale
-    with private.unobserved():
+    with compat.tensors.unobserved():
         return scale.to(torch.float64, copy=True).reshape([])
 
 
@@ -29,7 +29,7 @@ def unscaler(scaler: GradScaler) -> float | Tensor | None:
     if isinstance(scale, Tensor):
         if devices.capturing():
             return None
-        with private.unobserved():
+        with compat.tensors.unobserved():
             return scale.reciprocal().float()
     with np.errstate(all="ignore"):
         return float(np.float32(1 / np.float64(scale)))
@@ -48,7 +48,7 @@ def unscaled(gradient: Tensor, factor: float | Tensor) -> Tensor:
 def _overflowed(flags: list[Tensor]) -> int | Tensor:
     if not all(map(devices.holds, flags)):
         return int(any(flag.item() for flag in flags))
-    with private.unobserved():
+    with compat.tensors.unobserved():
         gathered = [flag.to(flags[0].device, non_blocking=True).reshape([]) for flag in flags]
         return torch.stack(gathered).any().long()
 
@@ -59,10 +59,10 @@ class ScalerRound:
     def __init__(self, scaler: GradScaler) -> None:
         self._captures = devices.times_seen_capturing
         self._scale = _scale(scaler)
-        self._checks = private.scaler_checks(scaler)
+        self._checks = compat.scalers.scaler_checks(scaler)
 
     def log(self, session: Session) -> None:
-        flags = [] if self._checks is None else private.overflow_flags(self._checks)
+        flags = [] if self._checks is None else compat.scalers.overflow_flags(self._checks)
         # Flags that were made for a CUDA graph hold nothing until it is replayed.
         if not flags or self._captures != devices.times_seen_capturing:
             return

@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 from torch import Tensor
 
 from tensortap._recorder_ext import Channel, Session
-from tensortap._torch import tensors
-from tensortap._torch.compat import private
+from tensortap._torch import compat, tensors
 
 #: Of one dimension, each from its start to before its stop.
 _Stretches: TypeAlias = list[tuple[int, int]]
@@ -21,7 +20,7 @@ _Stretches: TypeAlias = list[tuple[int, int]]
 
 def take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None:
     """`tensors.take`, with a shard's place among the records' attributes."""
-    if private.is_dtensor(tensor):
+    if compat.distributed.is_dtensor(tensor):
         channel.set_attributes(_attributes(tensor))
     tensors.take(channel, tensor, call, provisional)
 
@@ -38,7 +37,7 @@ def logging(session: Session, name: bytes, dtensor: object) -> Iterator[None]:
 
 
 def _attributes(dtensor: Any) -> str:
-    mesh, in_order = dtensor.device_mesh, private.is_sharded_in_mesh_order(dtensor)
+    mesh, in_order = dtensor.device_mesh, compat.distributed.is_sharded_in_mesh_order(dtensor)
     # Meshes compare equal whatever this process's place in them, which a new group may change.
     coordinate = None if (found := mesh.get_coordinate()) is None else tuple(found)
     return _describe(mesh, coordinate, dtensor.placements, tuple(dtensor.shape), in_order)
@@ -57,7 +56,7 @@ def _describe(
     slices: list[_Stretches] | None = [[(0, extent)] for extent in shape] if in_order else None
     words = []
     for placement, size, index in zip(placements, mesh.shape, coordinate, strict=True):
-        factor = private.split_factor(placement)
+        factor = compat.distributed.split_factor(placement)
         if placement.is_replicate():
             words.append("replicate")
         elif placement.is_partial():
@@ -71,7 +70,7 @@ def _describe(
             if slices is not None:
                 pieces = (_chunk(slices[dim], factor, piece) for piece in range(factor))
                 slices[dim] = [each for piece in pieces for each in _chunk(piece, size, index)]
-    with private.unobserved():
+    with compat.tensors.unobserved():
         ranks = mesh.mesh.flatten().tolist()
     shard = {
         "shape": shape,

@@ -1,0 +1,109 @@
+"""Dynamo, Inductor and torch.export."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from types import CodeType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensortap._torch.compat.lookup import optional, required
+from tensortap._torch.compat.tensors import unwrap_tensor, without_functorch
+
+
+@cache
+def _dynamo() -> ModuleType:
+    return importlib.import_module("torch._dynamo")
+
+
+def compile_callbacks() -> list[Callable[..., None]] | None:
+    """The functions that run before each compilation. `torch.compiler.reset()` empties it."""
+    callbacks: list[Callable[..., None]] | None = optional(
+        "callback_handler.start_callbacks", _dynamo()
+    )
+    return callbacks
+
+
+def forget_compiled_code() -> bool:
+    """Has all that was compiled compile again at its next call. False if there was nothing."""
+    seen = optional("convert_frame.input_codes.seen", _dynamo())
+    if seen is not None and not seen:
+        return False
+    getattr(_dynamo(), "reset_code_caches", torch.compiler.reset)()
+    return True
+
+
+def guard_on_hooks(guard: bool) -> bool:
+    """Sets whether a graph is compiled again for a module with other hooks. Returns the old value.
+
+    Without that, a block with hooks can silently run the graph of a like block that has none.
+    """
+    config = _dynamo().config
+    before = not getattr(config, "skip_nnmodule_hook_guards", False)
+    if before != guard and hasattr(config, "skip_nnmodule_hook_guards"):
+        config.skip_nnmodule_hook_guards = not guard
+    return before
+
+
+def never_compile_alone(code: CodeType) -> None:
+    """The function is still traced as part of a graph, but never starts one of its own."""
+    if (skip := optional("eval_frame.skip_code", _dynamo())) is not None:
+        skip(code)
+
+
+def compiling() -> bool:
+    """Whether this thread's tensors are the compiler's stand-ins."""
+    return required("_guards.TracingContext").try_get() is not None
+
+
+def _export_flag() -> bool:
+    return getattr(torch.compiler, "_is_exporting_flag", False)
+
+
+#: Whether `torch.export` is tracing. Where the flag exists, `is_exporting` may say so in
+#: torch.compile too.
+exporting: Callable[[], bool] = (
+    _export_flag
+    if hasattr(torch.compiler, "_is_exporting_flag")
+    else getattr(torch.compiler, "is_exporting", _export_flag)
+)
+
+
+def keep_operators_in_inductor() -> None:
+    """An older Inductor drops an operator that returns nothing, side effect or not."""
+    if (kernel := optional("FallbackKernel", sys.modules.get("torch._inductor.ir"))) is not None:
+        _count_ours_as_side_effects(kernel)
+
+
+@cache
+def _count_ours_as_side_effects(kernel: Any) -> None:
+    theirs = kernel.has_side_effects
+    kernel.has_side_effects = lambda self: (
+        optional("op_overload.namespace", self) == "tensortap" or theirs(self)
+    )
+
+
+def left_compiled_graph(tensor: Tensor) -> bool:
+    """Whether a compiled graph returned it, or what it is a view of, with a gradient to come."""
+    node = (tensor if tensor._base is None else tensor._base).grad_fn
+    return type(node).__name__ == "CompiledFunctionBackward"
+
+
+def recording_graph() -> bool:
+    """Whether ops are being recorded, and not just run to learn their shapes."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+@contextmanager
+def traced_values(tensor: Tensor) -> Iterator[Tensor | None]:
+    """What an operator can take of `tensor` within this block, or None for an opaque subclass."""
+    with without_functorch():
+        values = tensor.detach() if hasattr(tensor, "to_local") else tensor
+        values = unwrap_tensor(
+            values.to_local() if hasattr(values, "to_local") else values, nullcontext
+        )
+        yield None if hasattr(values, "__tensor_flatten__") else values.detach()
