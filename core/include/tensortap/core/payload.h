@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "tensortap/kind.h"
+
 // How a record's bytes are arranged. The numbers are stored in runs, so they never change.
 namespace tensortap::detail {
 
@@ -32,8 +34,15 @@ enum class Series : std::uint8_t {
   stats = 1,
   histograms = 2,
   tensors = 3,
-  window = 4,  ///< whole tensors of the flight recorder
+  window = 4,     ///< whole tensors of the flight recorder
+  summaries = 5,  ///< what every reducer but statistics and histograms gives
 };
 inline constexpr std::size_t series_count = 5;
+
+/// Where a reducer's records go. `kind` is not Kind::tensor.
+constexpr Series series_of_reduced(Kind kind) noexcept {
+  if (is_summary(kind)) return Series::summaries;
+  return kind == Kind::stats ? Series::stats : Series::histograms;
+}
 
 }  // namespace tensortap::detail
