@@ -47,6 +47,12 @@ std::int64_t read_integer(const Value& value, const Place& place) {
   place.reject(value, "a whole number");
 }
 
+double read_number(const Value& value, const Place& place) {
+  const double number = amount_of(value, 1, parse_number);
+  if (!std::isfinite(number)) place.reject(value, "a finite number");
+  return number;
+}
+
 std::uint64_t read_size(const Value& value, const Place& place, std::uint64_t least,
                         std::uint64_t most) {
   const double bytes = amount_of(value, 1, parse_bytes);

@@ -18,6 +18,7 @@ namespace tensortap::detail {
 
 bool read_flag(const Value& value, const Place& place);
 std::int64_t read_integer(const Value& value, const Place& place);
+double read_number(const Value& value, const Place& place);
 std::uint64_t read_size(const Value& value, const Place& place, std::uint64_t least,
                         std::uint64_t most);
 std::chrono::nanoseconds read_duration(const Value& value, const Place& place);

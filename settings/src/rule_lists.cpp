@@ -10,6 +10,7 @@
 
 #include "quantity.h"
 #include "read_value.h"
+#include "tensortap/core/stat_field.h"
 #include "tensortap/core/text.h"
 
 namespace tensortap::detail {
@@ -174,6 +175,34 @@ CompressionRule read_rule(const Value& value, const Place& place) {
   return rule;
 }
 
+std::string read_statistic(const Value& value, const Place& place) {
+  std::vector<std::string_view> names;
+  for (const StatField& field : stat_fields()) names.push_back(field.name);
+  return std::string(names.at(read_choice(value, place, names)));
+}
+
+AlertRule read_alert_rule(const Value& value, const Place& place) {
+  const Fields fields(value, place, "an alert rule",
+                      {"patterns", "stat", "above", "below", "deviations"});
+  AlertRule rule;
+  fields.require("patterns", rule.patterns, read_texts, "\"act/*\"");
+  check_patterns(rule.patterns, place.key("patterns"));
+  fields.read("stat", rule.stat, read_statistic);
+  fields.read("above", rule.above, read_number);
+  fields.read("below", rule.below, read_number);
+  fields.read("deviations", rule.deviations, read_number);
+  if (!rule.above && !rule.below && !rule.deviations) {
+    place.fail("has no limit. Add `above`, `below` or `deviations`, such as `above: 100`.");
+  }
+  if (rule.deviations && *rule.deviations <= 0) {
+    place.key("deviations").reject(*rule.deviations, "a number above 0");
+  }
+  if (rule.above && rule.below && *rule.below > *rule.above) {
+    place.key("below").fail("is greater than `above`, so every value would raise the alert.");
+  }
+  return rule;
+}
+
 }  // namespace
 
 void validate(const ListenerSpec& listener) { check_listener(listener, Place().key("listener")); }
@@ -224,6 +253,23 @@ Value to_value(std::span<const SelectiveGradRule> rules) {
     if (!rule.param_filter.empty()) item["param_filter"] = filter_to_value(rule.param_filter);
     item["init_method"] = mask_methods.at(static_cast<std::size_t>(rule.init_method));
     if (rule.init_method != MaskMethod::from_zeros) item["fraction"] = rule.fraction;
+  }
+  return list;
+}
+
+std::vector<AlertRule> read_alert_rules(const Value& value, const Place& place) {
+  return read_list(value, place, read_alert_rule);
+}
+
+Value to_value(std::span<const AlertRule> rules) {
+  Value list = Value::array();
+  for (const AlertRule& rule : rules) {
+    Value& item = list.emplace_back(Value::object());
+    item["patterns"] = rule.patterns;
+    if (!rule.stat.empty()) item["stat"] = rule.stat;
+    if (rule.above) item["above"] = *rule.above;
+    if (rule.below) item["below"] = *rule.below;
+    if (rule.deviations) item["deviations"] = *rule.deviations;
   }
   return list;
 }

@@ -20,4 +20,7 @@ Value to_value(std::span<const CompressionRule> rules);
 std::vector<SelectiveGradRule> read_selective_grad(const Value& value, const Place& place);
 Value to_value(std::span<const SelectiveGradRule> rules);
 
+std::vector<AlertRule> read_alert_rules(const Value& value, const Place& place);
+Value to_value(std::span<const AlertRule> rules);
+
 }  // namespace tensortap::detail

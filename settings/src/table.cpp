@@ -81,12 +81,12 @@ struct Time {
 
 /// How many times larger one thing is than another.
 struct Factor {
-  static Value read(const Value& value, const Place& place, std::int64_t& out) {
-    out = read_integer(value, place);
-    if (out < 2) place.reject(value, "a whole number of at least 2");
+  static Value read(const Value& value, const Place& place, double& out) {
+    out = read_number(value, place);
+    if (out <= 1) place.reject(value, "a number above 1");
     return out;
   }
-  static Value show(std::int64_t factor) { return factor; }
+  static Value show(double factor) { return factor; }
 };
 
 struct Patterns {
@@ -175,6 +175,7 @@ constexpr std::array table = {
     row<&Settings::alerts_enabled, Flag>("alerts.enabled", never),
     row<&Settings::alerts_spike_factor, Factor>("alerts.spike_factor", never),
     row<&Settings::alerts_ignore, Patterns>("alerts.ignore", never),
+    row<&Settings::alerts_rules, List<read_alert_rules>>("alerts.rules", never),
     row<&Settings::listeners, List<read_listeners>>("listeners", any_time),
     row<&Settings::compression, List<read_compression>>("compression", any_time),
     row<&Settings::selective_grad, List<read_selective_grad>>("selective_grad", any_time),

@@ -55,6 +55,17 @@ struct SelectiveGradRule {
   bool operator==(const SelectiveGradRule&) const = default;
 };
 
+/// An alert of the user's own. It has at least one of the three limits.
+struct AlertRule {
+  std::vector<std::string> patterns{};
+  std::string stat{};  ///< empty for a number's value, and a tensor's rms
+  std::optional<double> above{};
+  std::optional<double> below{};
+  std::optional<double> deviations{};  ///< from the statistic's own trend, up or down
+
+  bool operator==(const AlertRule&) const = default;
+};
+
 /// Every setting, checked and typed. The initialisers are the defaults.
 struct Settings {
   bool capture_enabled = true;
@@ -78,8 +89,9 @@ struct Settings {
   std::int64_t window_steps_after = 3;
   IfExists run_if_exists = IfExists::resume;
   bool alerts_enabled = true;
-  std::int64_t alerts_spike_factor = 10;
+  double alerts_spike_factor = 10;
   std::vector<std::string> alerts_ignore;
+  std::vector<AlertRule> alerts_rules;
   std::vector<ListenerSpec> listeners;
   std::vector<CompressionRule> compression;
   std::vector<SelectiveGradRule> selective_grad;
