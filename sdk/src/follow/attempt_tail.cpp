@@ -1,5 +1,6 @@
 #include "follow/attempt_tail.h"
 
+#include <set>
 #include <utility>
 
 #include "history/replacements.h"
@@ -22,7 +23,7 @@ std::uint64_t row_of(const Item& item) {
   return found != nullptr ? found->number : std::get<Fault>(item).row;
 }
 
-bool is_wanted(const Item& item, const Selection& selection) {
+bool is_wanted(const Item& item, const Selection& selection, std::optional<Kind> kind) {
   const auto matches = [&](const auto& name, const auto& mode, std::optional<std::uint32_t> call) {
     return (!name || glob_match(selection.pattern, *name)) &&
            (!mode || !selection.mode || *mode == *selection.mode) &&
@@ -32,22 +33,28 @@ bool is_wanted(const Item& item, const Selection& selection) {
     return matches(fault->name, fault->mode, fault->call);
   }
   const auto& [segment, row, number] = std::get<FoundRow>(item);
-  return !row.has(Row::partial) &&
+  return !row.has(Row::partial) && (!kind || kind_of(segment->series(), row) == *kind) &&
          matches(segment->texts().text(row.name), segment->texts().text(row.mode), row.call);
 }
 
 void drop_hidden(AttemptView& view, std::deque<Item>& items) {
-  for (const Kind kind : {Kind::tensor, Kind::stats, Kind::histogram}) {
+  std::set<Kind> kinds;
+  for (const Item& item : items) {
+    if (const auto* found = std::get_if<FoundRow>(&item)) {
+      kinds.insert(kind_of(found->segment->series(), found->row));
+    }
+  }
+  for (const Kind kind : kinds) {
     const auto row_of_kind = [&](const Item& item) {
       const auto* found = std::get_if<FoundRow>(&item);
-      return found != nullptr && kind_of(found->segment->series()) == kind ? &found->row : nullptr;
+      return found != nullptr && kind_of(found->segment->series(), found->row) == kind ? &found->row
+                                                                                       : nullptr;
     };
     StepRange steps = StepRange::none();
     for (const Item& item : items) {
       if (const Row* row = row_of_kind(item)) steps.include(row->step);
     }
-    if (steps.empty()) continue;
-    const Replacements replacements(view, kind, {.steps = steps});
+    const Replacements replacements(view, kind, {.steps = steps, .kind = kind});
     std::erase_if(items, [&](const Item& item) {
       const Row* row = row_of_kind(item);
       return row != nullptr && replacements.hide(*row);
@@ -184,7 +191,7 @@ bool AttemptTail::poll(const Selection& selection, std::optional<Kind> kind, boo
     Cursor& cursor = cursors_.at(slot_of(next->series));
     cursor.next_seq = std::max(cursor.next_seq, head(*next) + 1);
     Item& item = next->items[next->taken++];
-    if (is_wanted(item, selection)) news.items.push_back(std::move(item));
+    if (is_wanted(item, selection, kind)) news.items.push_back(std::move(item));
     moved = true;
   }
 

@@ -148,11 +148,11 @@ std::size_t first_entry_from(std::span<const LedgerEntry> entries, std::uint64_t
 }
 
 std::span<const Series> series_of(std::optional<Kind> kind) {
-  static constexpr std::array order{Series::stats, Series::histograms, Series::values,
-                                    Series::tensors, Series::window};
+  static constexpr std::array order{Series::stats,  Series::histograms, Series::summaries,
+                                    Series::values, Series::tensors,    Series::window};
   if (!kind) return order;
-  if (*kind == Kind::tensor) return std::span(order).subspan(2);
-  return std::span(order).subspan(*kind == Kind::stats ? 0 : 1, 1);
+  if (*kind == Kind::tensor) return std::span(order).subspan(3);
+  return {std::ranges::find(order, series_of_reduced(*kind)), 1};
 }
 
 }  // namespace tensortap::detail

@@ -19,6 +19,7 @@ bool try_encode(Encoding encoding, DType dtype, std::span<const std::byte> eleme
                 std::vector<std::byte>& out) {
   switch (encoding) {
     case Encoding::raw:
+    case Encoding::exponents:
       return false;
     case Encoding::zstd:
       return encode_zstd(dtype, elements, out);
@@ -48,6 +49,8 @@ bool try_decode(Encoding encoding, DType dtype, std::span<const std::byte> encod
       return decode_halves(DType::float16, dtype, encoded, elements);
     case Encoding::mx8_e4m3:
       return decode_mx8(dtype, encoded, elements);
+    case Encoding::exponents:
+      break;
   }
   throw DamageError(
       fmt::format("a tensor has the unknown encoding {}. If a newer tensortap wrote it, upgrade.",

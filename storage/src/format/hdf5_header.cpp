@@ -125,6 +125,7 @@ Offsets add_datasets(const Handle& file, Series series, const Extents& extents,
         .add(f64, {"min", "max", "mean", "std"});
   } else {
     row.add(u64, {"offset", "size", "start", "length", "hash"}).add(f64, {"value"});
+    if (series == Series::summaries) row.add(u64, {"kind"});
   }
 
   Offsets offsets;

@@ -11,19 +11,31 @@ namespace tensortap::detail {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr std::array<char, 8> ledger_magic{'T', 'T', 'A', 'P', 'L', 'D', 'G', '\n'};
+constexpr std::array<char, 8> ledger_magic{'T', 'T', 'A', 'P', 'L', 'D', 'G', '2'};
+constexpr std::array<char, 8> format_1_magic{'T', 'T', 'A', 'P', 'L', 'D', 'G', '\n'};
 
 // The entries follow it, series by series, and then the removals.
 struct Header {
   std::array<char, 8> magic = ledger_magic;
   std::uint64_t generation = 0;
   std::array<std::uint64_t, series_count> next_number{};
+  std::uint64_t refused = 0;
+  std::uint64_t refused_position = 0;
   std::uint64_t entry_count = 0;
   std::uint64_t entries_checksum = 0;
   std::uint64_t removals_size = 0;
   std::uint64_t removals_checksum = 0;
   std::uint64_t checksum = 0;
 };
+
+// Format 1 lacks the words from the summaries' next number up to `entry_count`.
+constexpr std::size_t format_1_gap =
+    offsetof(Header, next_number) + (slot_of(Series::summaries) * sizeof(std::uint64_t));
+constexpr std::size_t format_1_gap_size = offsetof(Header, entry_count) - format_1_gap;
+
+std::size_t stored_size(const Header& header) {
+  return sizeof header - (header.magic == format_1_magic ? format_1_gap_size : 0);
+}
 
 // Its name, mode and reason follow it.
 struct Removal {
@@ -53,7 +65,7 @@ bool decode_removals(std::string_view bytes, std::vector<Gap>& gaps) {
     if (bytes.size() < sizeof removal) return false;
     std::memcpy(writable_bytes_of(removal).data(), bytes.data(), sizeof removal);
     bytes.remove_prefix(sizeof removal);
-    if (removal.kind > static_cast<std::uint32_t>(Kind::histogram)) return false;
+    if (removal.kind > std::numeric_limits<std::uint8_t>::max()) return false;
     Gap gap;
     gap.kind = static_cast<Kind>(removal.kind);
     gap.first_step = removal.steps.first;
@@ -72,10 +84,16 @@ bool decode_removals(std::string_view bytes, std::vector<Gap>& gaps) {
 
 std::optional<Header> read_header(const Fd& fd, const fs::path& path) {
   Header header;
-  if (read_at(fd, path, 0, writable_bytes_of(header)) != sizeof header ||
-      header.magic != ledger_magic || header.checksum != checksum_of(header)) {
+  const auto bytes = writable_bytes_of(header);
+  const std::size_t got = read_at(fd, path, 0, bytes);
+  const std::uint64_t expected = checksum(&header, stored_size(header) - sizeof header.checksum);
+  if (header.magic == format_1_magic) {
+    std::ranges::copy_backward(bytes.first(stored_size(header)).subspan(format_1_gap), bytes.end());
+    std::ranges::fill(bytes.subspan(format_1_gap, format_1_gap_size), std::byte{});
+  } else if (header.magic != ledger_magic) {
     return std::nullopt;
   }
+  if (got < stored_size(header) || header.checksum != expected) return std::nullopt;
   return header;
 }
 
@@ -92,20 +110,23 @@ std::optional<Ledger> parse_ledger(const Fd& fd, const fs::path& path, LedgerPar
   if (!header || header->entry_count > size / sizeof(LedgerEntry)) return std::nullopt;
   std::vector<LedgerEntry> entries(header->entry_count);
   const auto bytes = std::as_writable_bytes(std::span(entries));
-  if (read_at(fd, path, sizeof(Header), bytes) != bytes.size() ||
+  if (read_at(fd, path, stored_size(*header), bytes) != bytes.size() ||
       checksum(bytes.data(), bytes.size()) != header->entries_checksum) {
     return std::nullopt;
   }
   Ledger ledger;
   ledger.generation = header->generation;
   ledger.next_number = header->next_number;
+  ledger.refused = header->refused;
+  ledger.refused_position = header->refused_position;
   for (const LedgerEntry& entry : entries) {
     if (!makes_sense(entry)) return std::nullopt;
     ledger.of(entry.locator.series).push_back(entry);
   }
   if (part == LedgerPart::all) {
     std::string removals(std::min(header->removals_size, size), '\0');
-    read_at(fd, path, sizeof(Header) + bytes.size(), std::as_writable_bytes(std::span(removals)));
+    read_at(fd, path, stored_size(*header) + bytes.size(),
+            std::as_writable_bytes(std::span(removals)));
     ledger.damaged = checksum(removals.data(), removals.size()) != header->removals_checksum ||
                      !decode_removals(removals, ledger.removed);
   }
@@ -205,6 +226,8 @@ void write_ledger(const fs::path& attempt, Ledger& ledger, bool fsync) {
   const std::string removals = encode_removals(ledger.removed);
   Header header{.generation = ++ledger.generation,
                 .next_number = ledger.next_number,
+                .refused = ledger.refused,
+                .refused_position = ledger.refused_position,
                 .entry_count = entries.size(),
                 .entries_checksum = checksum(bytes.data(), bytes.size()),
                 .removals_size = removals.size(),

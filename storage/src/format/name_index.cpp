@@ -21,6 +21,10 @@ struct IndexHeader {
   std::uint64_t groups_checksum = 0;
 };
 
+// The file holds this much of each group. The kind is that of its series.
+constexpr std::size_t group_size = offsetof(NameGroup, kind);
+static_assert(group_size == 48);
+
 using Words = std::array<std::uint64_t, NameIndex::column_count>;
 constexpr std::size_t first_body_column = offsetof(Point, body) / sizeof(std::uint64_t);
 
@@ -163,14 +167,15 @@ Point Point::of(const Row& row, Series series) noexcept {
 }
 
 void write_name_index(const Segment& segment) {
-  if (segment.commit().used.rows < min_indexed_rows) return;
+  if (segment.commit().used.rows < min_indexed_rows || segment.series() == Series::summaries)
+    return;
   auto builders = gather_groups(segment);
   if (!builders) return;
 
   DraftFile file(segment.path().parent_path() / name_index_file_name(segment.locator()));
   std::vector<NameGroup> groups;
   std::vector<std::byte> pending;
-  std::uint64_t offset = sizeof(IndexHeader) + (builders->size() * sizeof(NameGroup));
+  std::uint64_t offset = sizeof(IndexHeader) + (builders->size() * group_size);
   for (GroupBuilder& builder : *builders) {
     builder.encode(segment.texts(), offset, pending);
     groups.push_back(builder.group);
@@ -180,7 +185,8 @@ void write_name_index(const Segment& segment) {
     pending.clear();
   }
   std::ranges::sort(groups, {}, &NameGroup::name_hash);
-  const auto bytes = std::as_bytes(std::span(groups));
+  std::vector<std::byte> bytes;
+  for (const NameGroup& group : groups) append(bytes, bytes_of(group).first(group_size));
   file.write(0, bytes_of(IndexHeader{.commit_checksum = segment.commit().checksum,
                                      .group_count = groups.size(),
                                      .groups_checksum = checksum(bytes.data(), bytes.size())}));
@@ -200,13 +206,16 @@ std::optional<NameIndex> NameIndex::open(const fs::path& attempt, const LedgerEn
   IndexHeader header;
   if (read_at(index.fd_, index.path_, 0, writable_bytes_of(header)) != sizeof header ||
       header.magic != index_magic || header.commit_checksum != entry.commit.checksum ||
-      header.group_count > index.file_size_ / sizeof(NameGroup)) {
+      header.group_count > index.file_size_ / group_size) {
     return std::nullopt;
   }
-  index.groups_.resize(header.group_count);
-  const auto bytes = std::as_writable_bytes(std::span(index.groups_));
+  std::vector<std::byte> bytes(header.group_count * group_size);
   read_at(index.fd_, index.path_, sizeof header, bytes);
   if (checksum(bytes.data(), bytes.size()) != header.groups_checksum) return std::nullopt;
+  index.groups_.resize(header.group_count, {.kind = kind_of(entry.locator.series)});
+  for (std::size_t i = 0; i < index.groups_.size(); ++i) {
+    std::memcpy(writable_bytes_of(index.groups_[i]).data(), &bytes[i * group_size], group_size);
+  }
   // An even column takes no room, so the file's size does not bound its length.
   constexpr std::uint64_t most_records = std::uint64_t{1} << 21U;
   for (const NameGroup& group : index.groups_) {

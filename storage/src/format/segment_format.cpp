@@ -8,8 +8,8 @@
 namespace tensortap::detail {
 
 std::string_view series_name(Series series) {
-  static constexpr std::array<std::string_view, series_count> names{"values", "stats", "histograms",
-                                                                    "tensors", "window"};
+  static constexpr std::array<std::string_view, series_count> names{
+      "values", "stats", "histograms", "tensors", "window", "summaries"};
   return names.at(slot_of(series));
 }
 
@@ -27,7 +27,8 @@ bool is_valid(const Locator& locator) noexcept {
   constexpr std::uint64_t most_rows = std::uint64_t{1} << 31U;
   const Offsets& at = locator.offsets;
   return locator.magic == segment_magic && locator.checksum == checksum_of(locator) &&
-         locator.version == format_version && slot_of(locator.series) < series_count &&
+         locator.version >= 1 && locator.version <= format_version &&
+         slot_of(locator.series) < series_count &&
          locator.capacity.within({most_rows, most_rows, most_rows, most_bytes}) &&
          std::max({at.commits, at.texts, at.text_bytes, at.zones, at.index, at.heap}) <= most_bytes;
 }

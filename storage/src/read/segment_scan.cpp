@@ -119,6 +119,8 @@ class Segment::Scan {
   void visit(const Row& row, std::uint64_t number) {
     if (row.checksum != row_checksum(row, size_, number) || !makes_sense(row)) {
       on_fault_(segment_.fault_at(row, number, "its row is damaged"));
+    } else if (!selection_.wants_kind(segment_.series(), kind_of(segment_.series(), row))) {
+      return;
     } else if (!texts_.text(row.name)) {
       Fault fault = segment_.fault_at(row, number, "a name is damaged");
       fault.unlikely = selection_.name.has_value();

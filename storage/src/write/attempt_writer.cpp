@@ -20,7 +20,7 @@ namespace {
 constexpr std::chrono::milliseconds shortest_window_segment{500};
 
 const char* flaw_of(const Piece& piece) noexcept {
-  if (slot_of(piece.series) >= series_count || kind_of(piece.series) != piece.kind) {
+  if (!holds_kind(piece.series, piece.kind)) {
     return "its series does not hold its kind";
   }
   if (element_size(piece.dtype) == 0 || piece.layout > Layout::masked ||

@@ -143,6 +143,7 @@ bool SegmentWriter::append(const Piece& piece) {
     std::memcpy(row.body.data(), piece.bytes.data(), sizeof row.body);
     add_row(row);
   } else {
+    row.body[Row::kind_word] = static_cast<std::uint64_t>(piece.kind);
     add_slices(piece, row);
   }
   note_record(row);

@@ -24,9 +24,18 @@ enum class Layout : std::uint8_t {
 };
 
 /// How the writer compresses a whole tensor.
-enum class Encoding : std::uint8_t { raw = 0, zstd = 1, bf16 = 2, fp16 = 3, mx8_e4m3 = 4 };
+enum class Encoding : std::uint8_t {
+  raw = 0,
+  zstd = 1,
+  bf16 = 2,
+  fp16 = 3,
+  mx8_e4m3 = 4,
+  exponents = 5,  ///< what the writer makes of a wish for zstd, where it suits the values
+};
 
-constexpr bool is_lossy(Encoding encoding) noexcept { return encoding > Encoding::zstd; }
+constexpr bool is_lossy(Encoding encoding) noexcept {
+  return encoding >= Encoding::bf16 && encoding <= Encoding::mx8_e4m3;
+}
 
 /// Which series of segments takes a record, and so how long it lives.
 enum class Series : std::uint8_t {
@@ -37,7 +46,7 @@ enum class Series : std::uint8_t {
   window = 4,     ///< whole tensors of the flight recorder
   summaries = 5,  ///< what every reducer but statistics and histograms gives
 };
-inline constexpr std::size_t series_count = 5;
+inline constexpr std::size_t series_count = 6;
 
 /// Where a reducer's records go. `kind` is not Kind::tensor.
 constexpr Series series_of_reduced(Kind kind) noexcept {

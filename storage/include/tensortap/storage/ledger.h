@@ -38,8 +38,10 @@ struct Ledger {
   std::uint64_t generation = 0;  ///< rises with each change; 0 if worked out from the folder
   std::array<std::uint64_t, series_count> next_number{};
   std::array<std::vector<LedgerEntry>, series_count> entries;  ///< oldest first
-  std::vector<Gap> removed;  ///< what retention took; only with LedgerPart::all
-  bool damaged = false;      ///< the file, or the part that was asked for, fails its checksum
+  std::vector<Gap> removed;            ///< what retention took; only with LedgerPart::all
+  std::uint64_t refused = 0;           ///< records that a low disk kept out
+  std::uint64_t refused_position = 0;  ///< past the last piece of them in the ring
+  bool damaged = false;  ///< the file, or the part that was asked for, fails its checksum
 
   [[nodiscard]] std::vector<LedgerEntry>& of(Series series) { return entries.at(slot_of(series)); }
   [[nodiscard]] const std::vector<LedgerEntry>& of(Series series) const {

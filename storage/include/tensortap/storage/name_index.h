@@ -37,7 +37,7 @@ struct Point {
   [[nodiscard]] double value() const noexcept { return std::bit_cast<double>(body[0]); }
 };
 
-/// The whole records of one name and mode in one segment.
+/// The whole records of one name, mode and kind in one segment.
 struct NameGroup {
   std::uint64_t name_hash = 0;
   std::uint32_t name = 0;
@@ -45,9 +45,9 @@ struct NameGroup {
   std::uint32_t records = 0;
   std::uint32_t last_row = 0;
   StepRange steps = StepRange::none();
-  std::uint64_t offset = 0;  ///< of its GroupHeader
+  std::uint64_t offset = 0;  ///< rises in the order of the groups' first rows
+  Kind kind = Kind::tensor;
 };
-static_assert(sizeof(NameGroup) == 48);
 
 /// A sealed segment's points, by name and in columns, so that one name's curve is a few reads.
 /// It only repeats the segment: whenever it gives nothing, scan that instead.

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "tensortap/status.h"
@@ -15,12 +15,13 @@ namespace tensortap::detail {
 class RemovalTally {
  public:
   void add(const Segment& segment, const Row& row) {
-    const auto [found, is_new] = gaps_.try_emplace({row.name, row.mode});
+    const Kind kind = kind_of(segment.series(), row);
+    const auto [found, is_new] = gaps_.try_emplace({row.name, row.mode, kind});
     Gap& gap = found->second;
     if (is_new) {
       gap.name = segment.texts().text(row.name).value_or("");
       gap.mode = segment.texts().text(row.mode).value_or("");
-      gap.kind = kind_of(segment.series());
+      gap.kind = kind;
       gap.first_step = gap.last_step = row.step;
     }
     gap.first_step = std::min(gap.first_step, row.step);
@@ -50,7 +51,7 @@ class RemovalTally {
   }
 
  private:
-  std::map<std::pair<std::uint32_t, std::uint32_t>, Gap> gaps_;
+  std::map<std::tuple<std::uint32_t, std::uint32_t, Kind>, Gap> gaps_;
 };
 
 }  // namespace tensortap::detail

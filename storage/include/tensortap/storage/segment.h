@@ -24,6 +24,11 @@ struct Selection {
   std::optional<std::string_view> mode{};
   std::optional<std::uint32_t> call{};
   StepRange steps{};
+  std::optional<Kind> kind{};  ///< tells summaries apart; any other series has only one
+
+  [[nodiscard]] bool wants_kind(Series series, Kind found) const noexcept {
+    return series != Series::summaries || found == kind.value_or(found);
+  }
 };
 
 /// Rows that cannot be read, and that a selection might have wanted.

@@ -151,6 +151,7 @@ struct Row {
   static constexpr std::uint8_t partial = 1;   ///< a later row with this seq goes on
   static constexpr std::uint8_t replaces = 2;  ///< see Piece::replaces
   static constexpr std::uint8_t scalar = 4;    ///< a dense tensor of one element
+  static constexpr std::size_t kind_word = sizeof(Slice) / sizeof(std::uint64_t);
 
   std::uint32_t checksum;  ///< of the rest of the row, seeded with its number
   std::uint32_t parity;    ///< tells which record a damaged row was
@@ -166,7 +167,7 @@ struct Row {
   Layout layout;
   Encoding encoding;
   std::uint8_t flags;
-  std::array<std::uint64_t, 9> body;  ///< Stats, or a Slice
+  std::array<std::uint64_t, 9> body;  ///< Stats, or a Slice and then a summary's kind
 
   [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
   [[nodiscard]] Stats stats() const noexcept { return std::bit_cast<Stats>(body); }
@@ -182,16 +183,30 @@ struct Row {
 static_assert(sizeof(Row) == 128 && offsetof(Row, body) == 56);
 
 constexpr std::size_t row_size(Series series) noexcept {
-  return offsetof(Row, body) + (series == Series::stats ? sizeof(Stats) : sizeof(Slice));
+  if (series == Series::stats) return offsetof(Row, body) + sizeof(Stats);
+  const std::size_t kind = series == Series::summaries ? sizeof(std::uint64_t) : 0;
+  return offsetof(Row, body) + sizeof(Slice) + kind;
 }
 
+/// The kind of all the series' records. Not for summaries, of which each row has its own.
 constexpr Kind kind_of(Series series) noexcept {
   if (series == Series::stats) return Kind::stats;
   return series == Series::histograms ? Kind::histogram : Kind::tensor;
 }
 
+constexpr Kind kind_of(Series series, const Row& row) noexcept {
+  return series == Series::summaries ? static_cast<Kind>(row.body[Row::kind_word])
+                                     : kind_of(series);
+}
+
+constexpr bool holds_kind(Series series, Kind kind) noexcept {
+  if (kind != Kind::tensor) return series == series_of_reduced(kind);
+  return series == Series::values || series == Series::tensors || series == Series::window;
+}
+
 inline constexpr std::array<Series, series_count> every_series{
-    Series::values, Series::stats, Series::histograms, Series::tensors, Series::window};
+    Series::values,  Series::stats,  Series::histograms,
+    Series::tensors, Series::window, Series::summaries};
 
 constexpr std::size_t slot_of(Series series) noexcept { return static_cast<std::size_t>(series); }
 

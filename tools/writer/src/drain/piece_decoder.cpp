@@ -13,13 +13,8 @@ namespace {
 using namespace detail;
 
 bool has_known_enums(const wire::Label& label) noexcept {
-  const bool series_fits = label.kind == Kind::stats       ? label.series == Series::stats
-                           : label.kind == Kind::histogram ? label.series == Series::histograms
-                                                           : label.series != Series::stats &&
-                                                                 label.series != Series::histograms;
-  return label.kind <= Kind::histogram && static_cast<std::size_t>(label.series) < series_count &&
-         series_fits && label.layout <= Layout::masked && label.encoding <= Encoding::mx8_e4m3 &&
-         element_size(label.dtype) != 0;
+  return holds_kind(label.series, label.kind) && label.layout <= Layout::masked &&
+         label.encoding <= Encoding::mx8_e4m3 && element_size(label.dtype) != 0;
 }
 
 bool sizes_agree(const Piece& piece) noexcept {
