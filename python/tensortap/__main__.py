@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from tensortap._commands import COMMANDS, run_command
+from tensortap._commands import is_command, run_command
 from tensortap._terminal import ERROR, note
 
 
@@ -20,7 +20,7 @@ def _become_program(argv: list[str]) -> NoReturn:
 
 def main() -> int:
     argv = sys.argv[1:]
-    if not argv or argv[0] not in COMMANDS:
+    if not argv or not is_command(argv[0]):
         _become_program(argv)
     return run_command(argv[0], argv[1:])
 

@@ -2,9 +2,8 @@
 
 import argparse
 import sys
-import time
 from collections.abc import Callable
-from typing import NoReturn, Self
+from typing import NoReturn
 
 from tensortap._errors import BadValueError
 
@@ -16,6 +15,13 @@ _ERASE_LINE = "\r\x1b[K"
 def printable(text: str) -> str:
     """`text` as one line, with escapes for whatever a terminal would act on."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def cells(text: str) -> int:
+    """How many columns of a terminal the printable `text` takes."""
+    from wcwidth import wcswidth
+
+    return wcswidth(text)
 
 
 def note(message: str) -> None:
@@ -55,27 +61,19 @@ class Parser(argparse.ArgumentParser):
 class Progress:
     """A bar on the standard error if that is a terminal, erased at the end."""
 
-    _WIDTH = 30
-
     def __init__(self, label: str, total: float) -> None:
-        self._label = label
-        self._total = total
-        self._done = 0.0
-        self._at_terminal = sys.stderr.isatty()
-        self._next_draw = 0.0
+        from tqdm import tqdm  # a trainer imports this module too, and draws no bar
 
-    def __enter__(self) -> Self:
+        look = "{desc} [{bar:30}] {percentage:3.0f}%, {remaining} left"
+        self._bar = tqdm(
+            desc=label, total=total, bar_format=look, ncols=79, nrows=24, leave=False, disable=None
+        )
+
+    def __enter__(self) -> "Progress":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._at_terminal:
-            print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+        self._bar.close()
 
     def advance(self, amount: float = 1) -> None:
-        self._done += amount
-        if not self._at_terminal or not self._total or time.monotonic() < self._next_draw:
-            return
-        self._next_draw = time.monotonic() + 0.1
-        part = min(self._done / self._total, 1)
-        bar = ("#" * int(part * self._WIDTH)).ljust(self._WIDTH)
-        print(f"\r{self._label} [{bar}] {part:4.0%}", end="", file=sys.stderr, flush=True)
+        self._bar.update(min(amount, self._bar.total - self._bar.n))

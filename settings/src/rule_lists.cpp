@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -81,7 +82,21 @@ ListenerType read_type(const Value& value, const Place& place) {
   return static_cast<ListenerType>(read_choice(value, place, listener_types));
 }
 
+/// Refuses the Model Zoo's `words`, which have no equal here, and says what to use instead.
+void refuse_model_zoo_words(const Value& value, const Place& place,
+                            std::initializer_list<std::string_view> words,
+                            std::string_view instead) {
+  if (!value.is_string()) return;
+  const auto& word = value.get_ref<const std::string&>();
+  if (std::ranges::find(words, word) == words.end()) return;
+  place.fail(fmt::format("is '{}', which the Cerebras Model Zoo has and tensortap lacks. Use {}.",
+                         word, instead));
+}
+
 Encoding read_format(const Value& value, const Place& place) {
+  refuse_model_zoo_words(value, place, {"mx8", "mx8-e3m4"}, "mx8-e4m3, which has the same size");
+  refuse_model_zoo_words(value, place, {"mx9", "mx10", "mx10-e2m7"},
+                         "bf16 for at least that precision, or mx8-e4m3 for less disk space");
   return static_cast<Encoding>(read_choice(value, place, formats) + 1);
 }
 
@@ -143,6 +158,8 @@ Value filter_to_value(const ParamFilter& filter) {
 }
 
 MaskMethod read_method(const Value& value, const Place& place) {
+  refuse_model_zoo_words(value, place, {"outlier"},
+                         "topk, which takes the `fraction` of weights with the largest magnitude");
   return static_cast<MaskMethod>(read_choice(value, place, mask_methods));
 }
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pkgutil
 import re
 import shutil
 import signal
@@ -24,7 +25,7 @@ from command_line import (
 )
 
 import tensortap as tt
-from tensortap._commands import COMMANDS
+from tensortap import _commands
 
 WEIGHTS = np.random.default_rng(0).random((3, 4, 5), np.float32)
 
@@ -243,7 +244,9 @@ def test_recover_stores_what_a_killed_job_left(tmp_path):
 
 def test_the_help_lists_the_python_commands_that_exist():
     listed = tensortap("--help").stdout.partition("Commands that use Python")[2]
-    assert sorted(re.findall(r"^  (\w+)  ", listed, re.MULTILINE)) == sorted(COMMANDS)
+    modules = (module.name.rstrip("_") for module in pkgutil.iter_modules(_commands.__path__))
+    commands = sorted(filter(_commands.is_command, modules))
+    assert sorted(re.findall(r"^  (\w+)  ", listed, re.MULTILINE)) == commands
     assert "--from-start" in tensortap("tail", "--help").stdout
     assert "--buffer-steps" in tensortap("export", "--help").stdout
     assert re.fullmatch(r"tensortap \d+\.\d+\.\d+\n", tensortap("--version").stdout)

@@ -124,6 +124,9 @@ TEST(Settings, BadInputNamesTheKeyAndTheCause) {
       {R"({"compression": {"format": "zstd"}})", "has no param_filter"},
       {R"({"compression": [{"param_filter": "*"}]})", "compression[0] has no format"},
       {R"({"compression": {"format": "zip", "param_filter": "*"}})", "fp16 or mx8-e4m3, not 'zip'"},
+      {R"({"compression": {"format": "mx8", "param_filter": "*"}})", "lacks. Use mx8-e4m3"},
+      {R"({"compression": {"format": "mx10-e2m7", "param_filter": "*"}})", "lacks. Use bf16"},
+      {R"({"selective_grad": {"init_method": "outlier"}})", "lacks. Use topk"},
       {R"({"compression": {"format": "zstd", "param_filter": [3]}})", "param_filter[0] must be"},
   };
   for (const auto& c : cases)

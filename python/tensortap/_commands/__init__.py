@@ -1,30 +1,32 @@
-"""The commands that need Python. Each is a module with `main(argv: list[str]) -> int`."""
+"""The commands that need Python. Each is a module with `main(argv: list[str]) -> int`.
 
+tools/cli/src/python_commands.cpp lists them, for the help.
+"""
+
+import keyword
 import os
 import signal
 import sys
 import traceback
 from importlib import import_module
+from importlib.util import find_spec
 
 from tensortap._errors import Error
 from tensortap._terminal import DONE, ERROR, note
 
-# Each command's module. tools/cli/src/python_commands.cpp has the same list, for the help.
-COMMANDS = {
-    "demo": "demo",
-    "run": "run",
-    "replay": "replay",
-    "serve": "serve",
-    "top": "top",
-    "export": "export",
-    "import": "import_",
-}
+
+def _module_of(name: str) -> str:
+    return f"{__name__}.{name}{'_' if keyword.iskeyword(name) else ''}"
+
+
+def is_command(name: str) -> bool:
+    return name.isalpha() and find_spec(_module_of(name)) is not None
 
 
 def run_command(name: str, argv: list[str]) -> int:
     """Runs a command, and turns what may go wrong into a message and an exit status."""
     try:
-        status: int = import_module(f"{__name__}.{COMMANDS[name]}").main(argv)
+        status: int = import_module(_module_of(name)).main(argv)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more at exit, and would complain.

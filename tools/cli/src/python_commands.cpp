@@ -25,10 +25,10 @@ constexpr auto commands = std::to_array<PythonCommand>({
     {.name = "demo", .summary = "Train a small model with capture on, and show the result"},
     {.name = "run", .summary = "Capture an unmodified training script"},
     {.name = "replay", .summary = "Rerun a module's failing call, and name the operator"},
-    {.name = "export", .summary = "Write a run as .npz, HDF5, TensorBoard, CSV and more"},
+    {.name = "export", .summary = "Write a run as .npz, HDF5, Parquet, TensorBoard, W&B and more"},
     {.name = "serve", .summary = "Show runs in a web browser"},
     {.name = "top", .summary = "Show a run's overview in the terminal"},
-    {.name = "import", .summary = "Read .npz files or Cerebras tensor summaries into a run"},
+    {.name = "import", .summary = "Read tensor files or a Cerebras Model Zoo folder into a run"},
 });
 
 // Python's -P keeps a folder named tensortap in the working directory from hiding the package.
@@ -59,7 +59,7 @@ std::vector<std::string> interpreters() {
 std::string obstacle(const std::string& python, const std::string& command) {
   std::vector<std::string> words{
       python, safe_path, "-c",
-      "from tensortap._commands import COMMANDS; COMMANDS['" + command + "']"};
+      "from tensortap._commands import is_command; exit(not is_command('" + command + "'))"};
   posix_spawn_file_actions_t silence;
   posix_spawn_file_actions_init(&silence);
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {

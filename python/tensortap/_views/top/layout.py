@@ -2,14 +2,13 @@
 
 import math
 import textwrap
-import unicodedata
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from tensortap._reading import Alert, Status
-from tensortap._terminal import counted, printable
+from tensortap._terminal import cells, counted, printable
 from tensortap._views.overview import NAN
 from tensortap._views.top.table import Choices, Line, Table
 
@@ -20,16 +19,6 @@ _FIGURES = ("latest", "peak", "change")
 _STATE_STYLES = {"running": "good", "finished": "plain", "crashed": "bad"}
 _MOST_ALERTS = 3
 KEYS = "q quit  s sort  r reverse  t statistic  / filter  w window  m mode  k rank"
-
-
-def cells(text: str) -> int:
-    """How many columns of a terminal `text` takes."""
-    return sum(
-        0
-        if unicodedata.category(each)[0] == "M"
-        else 1 + (unicodedata.east_asian_width(each) in "WF")
-        for each in text
-    )
 
 
 def _fitted(name: str, width: int) -> str:

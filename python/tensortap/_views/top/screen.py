@@ -12,7 +12,7 @@ from typing import TypeVar
 from tensortap._errors import Error
 from tensortap._reading import Alert, Reader
 from tensortap._reading.arguments import Rank
-from tensortap._terminal import printable
+from tensortap._terminal import cells, printable
 from tensortap._views.overview import STATS, Overviewer
 from tensortap._views.top import layout
 from tensortap._views.top.table import ORDERS, WINDOWS, Choices, Table, in_order, read_table
@@ -132,11 +132,11 @@ class _Screen:
         column, encoding = 0, self._window.encoding
         for piece, style in row:
             text = piece.encode(encoding, "replace").decode(encoding)[: width - column]
-            while column + layout.cells(text) > width:
+            while column + cells(text) > width:
                 text = text[:-1]
             with suppress(curses.error):  # writing the last cell moves the cursor off the screen
                 self._window.addstr(place, column, text, self._styles.get(style, 0))
-            column += layout.cells(text)
+            column += cells(text)
 
     def _choose(self, choices: Choices) -> None:
         self._choices, self._scrolled, self._next_look = choices, 0, 0
