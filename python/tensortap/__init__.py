@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from tensortap._errors import BadValueError, CaptureWarning, DamageError, Error, NoRunError
 
 if TYPE_CHECKING:
-    from tensortap._capture import *  # noqa: F403
     from tensortap._reading import *  # noqa: F403
+    from tensortap._recorder import *  # noqa: F403
     from tensortap._replay import *  # noqa: F403
 
 # Each side loads on first use, so that a trainer loads no HDF5 and a reader no PyTorch.
 _SIDES = {
-    "_capture": (
+    "_recorder": (
         "HistogramListener",
         "Listener",
         "NormListener",

@@ -8,7 +8,7 @@ from typing import Any
 from torch.nn import DataParallel
 from transformers import Trainer, TrainerCallback
 
-from tensortap._capture.trainer import TrainerCapture
+from tensortap._recorder.trainer import TrainerCapture
 
 __all__ = ["RecorderCallback"]
 

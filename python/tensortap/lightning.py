@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from tensortap._capture.trainer import TrainerCapture
+from tensortap._recorder.trainer import TrainerCapture
 
 __all__ = ["RecorderCallback"]
 

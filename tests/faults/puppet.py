@@ -50,9 +50,9 @@ class Job:
 
     def offer(self, name, values):
         """What the PyTorch hooks do with a tensor."""
-        channel = self.recorder._session.channel(name.encode())
+        site = self.recorder._session.site(name.encode())
         memory = (values.ctypes.data, values.dtype.name, values.shape, [1])
-        channel.take_memory(values, memory, channel.next_call(), False, _recorder_ext.WANT_ALL)
+        site.take_memory(values, memory, site.next_call(), False, _recorder_ext.WANT_ALL)
 
     def train(self, steps, then=None):
         """`then` runs at the end of each step, inside it."""

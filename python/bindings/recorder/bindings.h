@@ -5,11 +5,11 @@
 // The parts of the extension, each in the file of its name.
 namespace tensortap::bindings {
 
-void bind_channel(nanobind::module_& module);
+void bind_site(nanobind::module_& module);
 void bind_device_value(nanobind::module_& module);
 void bind_interceptor(nanobind::module_& module);
-void bind_module_tap(nanobind::module_& module);
-void bind_point(nanobind::module_& module);
+void bind_module_sites(nanobind::module_& module);
+void bind_site_pair(nanobind::module_& module);
 void bind_pytorch(nanobind::module_& module);
 void bind_session(nanobind::module_& module);
 void bind_snapshot(nanobind::module_& module);

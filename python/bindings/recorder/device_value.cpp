@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "bindings.h"
-#include "channel.h"
 #include "pytorch.h"
 #include "shield.h"
+#include "site.h"
 
 namespace tensortap::bindings {
 namespace {
@@ -153,11 +153,11 @@ void bind_device_value(nb::module_& module) {
   module.attr("WANT_CUSTOM") = int{detail::want_custom};
   nb::class_<DeviceValue>(module, "DeviceValue")
       .def(nb::init<nb::object, nb::object, std::string_view, std::vector<std::int64_t>>())
-      .def("take", [](DeviceValue& self, const Channel& channel, std::uint32_t call,
-                      bool provisional, std::uint8_t only) {
-        return channel.site() == nullptr ||
-               channel.hooks().take_on_device(
-                   *channel.site(), self, {.call = call, .only = only, .provisional = provisional});
+      .def("take", [](DeviceValue& self, const Site& site, std::uint32_t call, bool provisional,
+                      std::uint8_t only) {
+        return site.handle() == nullptr ||
+               site.hooks().take_on_device(
+                   *site.handle(), self, {.call = call, .only = only, .provisional = provisional});
       });
 }
 

@@ -1,9 +1,9 @@
-// Runs taps around module calls without forward hooks, which put every call of a module on
+// Takes the tensors of module calls without forward hooks, which put every call of a module on
 // PyTorch's slow path and become part of its copies and pickles.
 //
 // Module.__call__ first asks the module for a compiled stand-in, and the class says None. The
 // Interceptor is a descriptor in the place of that None. For a module that this step wants, it
-// gives a native function that makes the ordinary call with the taps around it. For any other, it
+// gives a native function that makes the ordinary call and takes its tensors. For any other, it
 // gives what PyTorch would have found. Nothing is stored on the modules.
 
 #include <nanobind/nanobind.h>
@@ -15,19 +15,21 @@
 #include <vector>
 
 #include "bindings.h"
-#include "module_tap.h"
+#include "module_sites.h"
 #include "pytorch.h"
 
 namespace tensortap::bindings {
 namespace {
 
-/// A module's taps, one for each Recorder. Replaced whole, since a call may be under way.
+/// A module's sites, for each Recorder. Replaced whole, since a call may be under way.
 struct Route {
   nb::object stand_in;  ///< keeps the module, and so its address, alive
-  std::vector<nb::object> taps;
+  std::vector<nb::object> all_sites;
 };
 
-ModuleTap& tap_of(const nb::object& tap) noexcept { return *nb::inst_ptr<ModuleTap>(tap); }
+ModuleSites& sites_of(const nb::object& object) noexcept {
+  return *nb::inst_ptr<ModuleSites>(object);
+}
 
 // Never destroyed, since it holds Python objects.
 auto& routes() {
@@ -51,7 +53,7 @@ PyObject* call_module(PyObject* module, PyObject* const* values, Py_ssize_t posi
   return PyObject_Vectorcall(call.ptr(), values, static_cast<std::size_t>(positional), keywords);
 }
 
-void take_inputs(const ModuleTap& tap, PyObject* const* values, Py_ssize_t positional,
+void take_inputs(const ModuleSites& sites, PyObject* const* values, Py_ssize_t positional,
                  PyObject* keywords) noexcept {
   const nb::object args = nb::steal(PyTuple_New(positional));
   const nb::object kwargs = nb::steal(PyDict_New());
@@ -63,27 +65,27 @@ void take_inputs(const ModuleTap& tap, PyObject* const* values, Py_ssize_t posit
     built = PyDict_SetItem(kwargs.ptr(), PyTuple_GetItem(keywords, i), values[positional + i]) == 0;
   }
   if (built) {
-    tap.take_inputs(args, kwargs);
+    sites.take_inputs(args, kwargs);
   } else {
     PyErr_Clear();
   }
 }
 
-PyObject* call_with_taps(PyObject* module, PyObject* const* values, Py_ssize_t positional,
-                         PyObject* keywords) noexcept {
+PyObject* call_and_take(PyObject* module, PyObject* const* values, Py_ssize_t positional,
+                        PyObject* keywords) noexcept {
   const auto found = routes().find(module);
   if (found == routes().end()) return call_module(module, values, positional, keywords);
   const std::shared_ptr<const Route> route = found->second;
-  for (const nb::object& object : route->taps) {
-    ModuleTap& tap = tap_of(object);
-    if (tap.active() && tap.wants_inputs()) take_inputs(tap, values, positional, keywords);
-    ++tap.intercepted;
+  for (const nb::object& object : route->all_sites) {
+    ModuleSites& sites = sites_of(object);
+    if (sites.active() && sites.wants_inputs()) take_inputs(sites, values, positional, keywords);
+    ++sites.intercepted;
   }
   PyObject* const output = call_module(module, values, positional, keywords);
-  for (const nb::object& object : route->taps) {
-    ModuleTap& tap = tap_of(object);
-    --tap.intercepted;
-    if (output != nullptr && tap.active()) tap.take_output(output);
+  for (const nb::object& object : route->all_sites) {
+    ModuleSites& sites = sites_of(object);
+    --sites.intercepted;
+    if (output != nullptr && sites.active()) sites.take_output(output);
   }
   return output;
 }
@@ -92,7 +94,8 @@ PyObject* get_stand_in(PyObject* /*self*/, PyObject* module, PyObject* /*type*/)
   if (module == nullptr || module == Py_None) return Py_NewRef(Py_None);
   if (const auto found = routes().find(module); found != routes().end()) {
     const Route& route = *found->second;
-    if (std::ranges::any_of(route.taps, [](const auto& tap) { return tap_of(tap).active(); })) {
+    if (std::ranges::any_of(route.all_sites,
+                            [](const auto& each) { return sites_of(each).active(); })) {
       return Py_NewRef(route.stand_in.ptr());
     }
   }
@@ -107,22 +110,23 @@ int set_stand_in(PyObject* /*self*/, PyObject* module, PyObject* value) noexcept
                           : PyDict_DelItem(attributes.ptr(), name);
 }
 
-void set_route(nb::handle module, std::vector<nb::object> taps) {
+void set_route(nb::handle module, std::vector<nb::object> all_sites) {
   // Python may run when a route is freed, so that happens after the map has changed.
   const auto replaced = routes().extract(module.ptr());
-  if (taps.empty()) return;
+  if (all_sites.empty()) return;
   static PyMethodDef method{
       "tensortap_module_call",
-      reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_with_taps)),
+      reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_and_take)),
       METH_FASTCALL | METH_KEYWORDS, nullptr};
   nb::object stand_in = nb::steal(PyCFunction_NewEx(&method, module.ptr(), nullptr));
   if (!stand_in) throw nb::python_error();
-  routes()[module.ptr()] = std::make_shared<Route>(Route{std::move(stand_in), std::move(taps)});
+  routes()[module.ptr()] =
+      std::make_shared<Route>(Route{std::move(stand_in), std::move(all_sites)});
 }
 
-std::vector<nb::object> taps_on(nb::handle module) {
+std::vector<nb::object> sites_on(nb::handle module) {
   const auto found = routes().find(module.ptr());
-  return found != routes().end() ? found->second->taps : std::vector<nb::object>{};
+  return found != routes().end() ? found->second->all_sites : std::vector<nb::object>{};
 }
 
 }  // namespace
@@ -137,15 +141,15 @@ void bind_interceptor(nb::module_& module) {
   if (!type) throw nb::python_error();
   module.attr("Interceptor") = type;
 
-  module.def("intercept", [](nb::handle target, nb::pointer_and_handle<ModuleTap> tap) {
-    std::vector<nb::object> taps = taps_on(target);
-    taps.push_back(nb::borrow(tap.h));
-    set_route(target, std::move(taps));
+  module.def("intercept", [](nb::handle target, nb::pointer_and_handle<ModuleSites> sites) {
+    std::vector<nb::object> all_sites = sites_on(target);
+    all_sites.push_back(nb::borrow(sites.h));
+    set_route(target, std::move(all_sites));
   });
-  module.def("stop_intercepting", [](nb::handle target, nb::handle tap) {
-    std::vector<nb::object> taps = taps_on(target);
-    std::erase_if(taps, [&](const nb::object& other) { return other.is(tap); });
-    set_route(target, std::move(taps));
+  module.def("stop_intercepting", [](nb::handle target, nb::handle sites) {
+    std::vector<nb::object> all_sites = sites_on(target);
+    std::erase_if(all_sites, [&](const nb::object& other) { return other.is(sites); });
+    set_route(target, std::move(all_sites));
   });
 }
 

@@ -10,11 +10,11 @@ NB_MODULE(_recorder_ext, module) {
   nanobind::set_leak_warnings(false);
   translate_errors();
   bind_pytorch(module);
-  bind_channel(module);
+  bind_site(module);
   bind_device_value(module);
   bind_session(module);
-  bind_point(module);
-  bind_module_tap(module);
+  bind_site_pair(module);
+  bind_module_sites(module);
   bind_interceptor(module);
   bind_snapshot(module);
 }

@@ -3,9 +3,9 @@
 #include <stdexcept>
 #include <string>
 
-#include "channel.h"
 #include "pytorch.h"
 #include "shield.h"
+#include "site.h"
 
 namespace tensortap::bindings {
 namespace {

@@ -27,10 +27,10 @@ struct PyTorch {
 
   /// What Python does for all but the plain cases.
   struct Fallbacks {
-    nb::object take;            ///< (channel, tensor, call, provisional)
-    nb::object announce;        ///< (point, tensor)
-    nb::object watch_gradient;  ///< (point, tensor, call)
-    nb::object recomputed;      ///< (point, tensor)
+    nb::object take;            ///< (site, tensor, call, provisional)
+    nb::object announce;        ///< (pair, tensor)
+    nb::object watch_gradient;  ///< (pair, tensor, call)
+    nb::object recomputed;      ///< (pair, tensor)
   } fallbacks;
 
   [[nodiscard]] bool is_plain(nb::handle object) const noexcept {

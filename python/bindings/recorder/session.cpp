@@ -15,11 +15,11 @@
 #include <vector>
 
 #include "bindings.h"
-#include "channel.h"
 #include "device_value.h"
 #include "python_listener.h"
 #include "pytorch.h"
 #include "shield.h"
+#include "site.h"
 #include "tensortap/core/text.h"
 #include "tensortap/recorder.h"
 #include "value_view.h"
@@ -217,19 +217,20 @@ void bind_settings(nb::module_& module, nb::class_<Session>& session) {
 
 void bind_hooks(nb::class_<Session>& session) {
   session
-      .def("channel",
-           [](Session& self, const nb::bytes& name) { return Channel(self.hooks, text(name)); })
+      .def("site",
+           [](Session& self, const nb::bytes& name) { return Site(self.hooks, text(name)); })
       .def("any_due", [](Session& self) { return self.hooks->any_due(); })
-      .def("surveying", [](Session& self) { return self.hooks->surveying(); })
+      .def("is_discovery_step", [](Session& self) { return self.hooks->surveying(); })
       .def("selection_token", [](Session& self) { return self.hooks->selection_token(); })
-      .def("may_want", [](Session& self,
-                          const nb::bytes& prefix) { return self.hooks->may_want(text(prefix)); })
-      .def("may_select",
+      .def(
+          "prefix_is_due",
+          [](Session& self, const nb::bytes& prefix) { return self.hooks->may_want(text(prefix)); })
+      .def("prefix_is_selected",
            [](Session& self, const nb::bytes& prefix) {
              return self.hooks->may_select(text(prefix));
            })
       .def("note_compiled", [](Session& self) { self.hooks->note_compiled(); })
-      .def("settle", [](Session& self) { self.hooks->settle(); })
+      .def("flush_pending_gradients", [](Session& self) { self.hooks->settle(); })
       .def("warn_once", [](Session& self, std::string_view key,
                            std::string_view message) { self.hooks->warn_once(key, message); })
       .def("shield", [](Session& self, nb::handle function, const nb::args& arguments) {

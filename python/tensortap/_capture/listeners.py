@@ -1,18 +1,21 @@
 """Listeners choose the tensors and the steps, and what is stored of them."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, final
+from typing import TYPE_CHECKING, ClassVar, Protocol, final
 
 from tensortap import _recorder_ext
-from tensortap._capture.arguments import as_integer, as_text, as_texts, wrong_type
-from tensortap._capture.values import log_value
+from tensortap._capture.arguments import as_integer, as_text, as_texts
 from tensortap._errors import BadValueError
 from tensortap._recorder_ext import ListenerType
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_HOOKS = ("on_step_begin", "on_tensor", "on_step_end")
+
+class Connection(Protocol):
+    """A custom listener's way to the Recorder that it serves."""
+
+    def log(self, name: str, value: object) -> None: ...
 
 
 class Listener:
@@ -26,7 +29,7 @@ class Listener:
     """
 
     _type: ClassVar[ListenerType] = ListenerType.custom
-    _in_use: _recorder_ext.Listener | None = None
+    _in_use: Connection | None = None
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class Listener:
         """Stores a number, array or tensor at the current step, under this listener's name."""
         if self._in_use is None:
             raise BadValueError("This listener belongs to no open Recorder. Log from its hooks.")
-        log_value(self._in_use.log, name, value)
+        self._in_use.log(name, value)
 
     def _native(self) -> _recorder_ext.Listener:
         return _recorder_ext.Listener(self._type, *self._options)
@@ -149,55 +152,3 @@ class WindowListener(Listener):
 
     def __repr__(self) -> str:
         return f"{super().__repr__().removesuffix(')')}, steps={self._steps})"
-
-
-class _Target:
-    """What the extension calls on behalf of a custom listener."""
-
-    def __init__(self, listener: Listener) -> None:
-        self.on_step_begin = listener.on_step_begin
-        self.on_step_end = listener.on_step_end
-        self._listener = listener
-
-    def on_tensor(self, name: str, tensor: "Tensor") -> None:
-        from tensortap._torch.compat.tensors import unobserved
-
-        with unobserved():
-            self._listener.on_tensor(name, tensor.detach())
-
-
-def _check(listener: Listener) -> None:
-    if not isinstance(listener, Listener):
-        raise wrong_type("each of listeners", "a Listener, as in StatsListener('*')", listener)
-    kind = type(listener)
-    if not hasattr(listener, "_options"):
-        raise TypeError(f"{kind.__name__}.__init__ must call super().__init__(patterns)")
-    overrides = any(getattr(kind, hook) is not getattr(Listener, hook) for hook in _HOOKS)
-    if overrides and listener._type != ListenerType.custom:
-        raise TypeError(f"{kind.__name__} has hooks, so it must derive directly from Listener")
-    if listener._in_use is not None:
-        raise BadValueError(f"{listener!r} serves another Recorder. Close that, or make a new one.")
-
-
-class ListenersInUse:
-    """One Recorder's listeners, in the extension's form."""
-
-    def __init__(self, given: Listener | Iterable[Listener] | None) -> None:
-        if isinstance(given, Listener):
-            given = [given]
-        elif not isinstance(given, Iterable | None) or isinstance(given, str):
-            raise wrong_type("listeners", "a list, as in [StatsListener('*')]", given)
-        listeners = list({id(listener): listener for listener in given or ()}.values())
-        for listener in listeners:
-            _check(listener)
-        self.native = [each._native() for each in listeners]
-        pairs = zip(listeners, self.native, strict=True)
-        self._custom = [pair for pair in pairs if pair[0]._type == ListenerType.custom]
-
-    def connect(self) -> None:
-        for listener, native in self._custom:
-            listener._in_use, native.target = native, _Target(listener)
-
-    def release(self) -> None:
-        for listener, native in self._custom:
-            listener._in_use, native.target = None, None

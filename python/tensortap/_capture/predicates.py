@@ -5,7 +5,9 @@ import json
 from collections.abc import Callable
 
 from tensortap import _recorder_ext
-from tensortap._capture import process
+
+#: One for each attached model, oldest first. It gives the parameter of a name, or None.
+parameter_lookups: list[Callable[[str], object | None]] = []
 
 
 def _takes_parameter(test: Callable[..., object]) -> bool:
@@ -19,10 +21,9 @@ def _takes_parameter(test: Callable[..., object]) -> bool:
 
 
 def _parameter_named(name: str) -> object | None:
-    for recorder in reversed(process.recorders):
-        for attachment in recorder._attachments.values():
-            if (parameter := attachment.parameter(name)) is not None:
-                return parameter
+    for look_up in reversed(parameter_lookups):
+        if (parameter := look_up(name)) is not None:
+            return parameter
     return None
 
 

@@ -1,28 +1,15 @@
-"""This process's open Recorders, and what its exit means for them."""
+"""What this process's exit means for its runs, and what the layers above register here."""
 
 import atexit
-import os
 import sys
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from types import CodeType
 
-if TYPE_CHECKING:
-    from tensortap._capture.recorder import Recorder
-
-#: Oldest first. Being here keeps a Recorder alive until it closes.
-recorders: "list[Recorder]" = []
-os.register_at_fork(after_in_child=recorders.clear)
 #: Called before a Recorder opens, so that `tensortap run` can make way for a script's own.
 before_opening: list[Callable[[], None]] = []
-
-
-def active_recorder() -> "Recorder | None":
-    """The one that `tap` and `log` use: the newest that is inside a step, else the newest."""
-    for recorder in reversed(recorders):
-        if recorder._steps:
-            return recorder
-    return recorders[-1] if recorders else None
+#: Our functions that a model may call. torch.compile traces them, but must not compile them alone.
+called_by_models: list[CodeType] = []
 
 
 def crash_cause(exception: BaseException | None) -> str:
@@ -36,8 +23,10 @@ def crash_cause(exception: BaseException | None) -> str:
 
 
 def _last_unhandled() -> BaseException | None:
-    # At a prompt and under pytest, an exception lands here and the program goes on.
-    if hasattr(sys, "ps1") or "_pytest" in sys.modules:
+    """A prompt, a notebook or a test runner also leaves what it caught in `sys.last_value`, but
+    only an exception that ended the program has passed through the outermost frame."""
+    trace = getattr(sys, "last_traceback", None)
+    if hasattr(sys, "ps1") or trace is None or trace.tb_frame.f_back is not None:
         return None
     return getattr(sys, "last_value", None)
 
@@ -46,7 +35,7 @@ def close_at_exit(close: Callable[[str], None]) -> Callable[[], None]:
     """Has `close(crash_cause)` called when the process exits. Returns what cancels that."""
 
     def at_exit() -> None:
-        close(crash_cause(sys.exception() or _last_unhandled()))
+        close(crash_cause(sys.exc_info()[1] or _last_unhandled()))
 
     atexit.register(at_exit)
     # Before Python 3.13, a forked multiprocessing.Process leaves without running atexit.

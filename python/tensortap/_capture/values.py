@@ -1,12 +1,14 @@
 """Turns what is logged into memory that the extension can read."""
 
 import numbers
-import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensortap._capture.arguments import as_bytes, wrong_type
 from tensortap._errors import BadValueError
+
+#: Stores a value under a name, or declines a form that it cannot read.
+Log: TypeAlias = Callable[[bytes, object], bool]
 
 
 def _as_array(value: object) -> Any:
@@ -31,20 +33,11 @@ def _as_array(value: object) -> Any:
     return array
 
 
-def log_value(log: Callable[[bytes, object], bool], name: str, value: object) -> None:
-    """Hands `value` to `log`, which declines a form that it cannot read."""
+def log_number(log: Log, name: str, value: object) -> None:
+    """For a number or a NumPy array."""
     encoded = as_bytes(name)
-    if not isinstance(value, tuple | None) and log(encoded, value):
+    if type(value) in (int, float) and log(encoded, value):
         return
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor | torch.SymInt | torch.fx.Proxy):
-        from tensortap._torch.tensors import is_symbol, log_tensor
-
-        if is_symbol(value):
-            return
-        if isinstance(value, torch.Tensor):
-            log_tensor(log, name, value)
-            return
     array = _as_array(value)
     strides = [stride // (array.itemsize or 1) for stride in array.strides]
     if not log(encoded, (array.ctypes.data, array.dtype.name, array.shape, strides)):

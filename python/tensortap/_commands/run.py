@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from tensortap import _script
-from tensortap._capture import Recorder
 from tensortap._errors import BadValueError, CaptureWarning, Error
+from tensortap._recorder import Recorder
 from tensortap._terminal import Parser, whole_number
 
 _LISTENER_FLAGS = {

@@ -5,10 +5,10 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tensortap._capture.call_format import PREFIX, CallState
 from tensortap._errors import DamageError, Error
 from tensortap._reading.reader import Reader, records_at
 from tensortap._reading.record import Record
+from tensortap._torch.call_format import PREFIX, CallState
 
 _FAMILY = re.compile(rf"(?:^|(?<=/))(?:(?:input|act|act_grad|param|buffer)/|{PREFIX})")
 

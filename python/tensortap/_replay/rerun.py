@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tensortap._capture import process
-from tensortap._capture.call_format import dtype_of
+from tensortap._capture.recording import recordings
 from tensortap._errors import Error
 from tensortap._reading.record import Record
 from tensortap._replay.kept import Call, KeptStep, without_listener
@@ -19,6 +18,7 @@ from tensortap._replay.scene import Scene, is_here
 from tensortap._replay.trace import Origin, Trace
 from tensortap._replay.wording import KEEP_ALL
 from tensortap._torch import compat
+from tensortap._torch.call_format import dtype_of
 from tensortap._torch.eager.calls import random_state
 from tensortap._torch.eager.modules import add_hook, add_pre_hook
 from tensortap._torch.parts import input_parts, tensor_parts
@@ -52,8 +52,8 @@ def _isolated() -> Iterator[None]:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.callback(torch.set_rng_state, torch.get_rng_state())
-        for recorder in process.recorders:  # the module may call `tap` or `log`
-            stack.enter_context(recorder.scoped({"capture.enabled": False}))
+        for recording in recordings:  # the module may call `tap` or `log`
+            stack.enter_context(recording.scoped({"capture.enabled": False}))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         for kind in ("cpu", "cuda"):

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tensortap._capture.call_format import PREFIX, CallState, dtype_of, rebuild
 from tensortap._errors import BadValueError, Error
 from tensortap._reading.record import Record
 from tensortap._replay.kept import Call, KeptStep
 from tensortap._replay.wording import KEEP_ALL, some_of
 from tensortap._torch import compat
+from tensortap._torch.call_format import PREFIX, CallState, dtype_of, rebuild
 from tensortap._torch.structure import ROOT, Structure
 
 _CPU = torch.device("cpu")

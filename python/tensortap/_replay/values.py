@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tensortap._capture.call_format import dtype_name
 from tensortap._torch import compat
+from tensortap._torch.call_format import dtype_name
 
 NAN, PLUS_INF, MINUS_INF = "nan", "posinf", "neginf"
 

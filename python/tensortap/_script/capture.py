@@ -7,9 +7,11 @@ from torch import nn
 from torch.amp import GradScaler
 from torch.optim import Optimizer
 
-from tensortap._capture import Recorder, process
+from tensortap._capture import process
+from tensortap._recorder import Recorder
 from tensortap._script import models
 from tensortap._terminal import note
+from tensortap._torch.attachment import attach
 from tensortap._torch.watcher import Watcher
 
 
@@ -69,14 +71,14 @@ class Capture:
         if self._recorder is None:
             self._recorder = Recorder(self._out, config=self._config)
             process.before_opening.append(self._make_way)
-        recorder, step = self._recorder, 0
-        if (earlier := recorder._watcher) is not None:
+        recording, step = self._recorder._recording, 0
+        if isinstance(earlier := recording.finder, Watcher):
             earlier.detach()
-            recorder._attachments.pop("").detach()
-            recorder._watcher, step = None, earlier.next_step
+            recording.finder, step = None, earlier.next_step
+            recording.detach()
         self._model, self._optimizers = model, optimizers
-        attachment = recorder._attach(model, optimizers, scaler)
-        recorder._watcher = Watcher(recorder, attachment, optimizers, self._entries, step + missed)
+        attachment = attach(recording, model, optimizers, scaler)
+        recording.finder = Watcher(recording, attachment, optimizers, self._entries, step + missed)
 
     def _note(self, message: str) -> None:
         if message not in self._said:

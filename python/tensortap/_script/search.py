@@ -145,14 +145,14 @@ class Search:
             self._found(None)
 
     def _found(self, called: nn.Module | None) -> None:
-        from tensortap._capture import process
+        from tensortap._capture.recording import recordings
         from tensortap._script.capture import Capture
 
         optimizers = self._waiting()
         self._stop_looking()
         if get_worker_info() is not None:
             self._stopped = True
-        elif self._capture is None and process.recorders:
+        elif self._capture is None and recordings:
             self._make_way()
         else:
             self._capture = self._capture or Capture(self._out, self._config, self._make_way)

@@ -11,11 +11,14 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
+from tensortap._capture import predicates
 from tensortap._capture.arguments import wrong_type
+from tensortap._capture.recording import Recording
+from tensortap._errors import BadValueError
 from tensortap._torch import compat
-from tensortap._torch.eager.modules import Tap
+from tensortap._torch.eager.modules import ModuleHooks
 from tensortap._torch.eager.routing import router
-from tensortap._torch.places import Places
+from tensortap._torch.sites import Sites, sites_of
 from tensortap._torch.state.model_state import ModelState
 from tensortap._torch.structure import Structure, unwrap
 
@@ -42,9 +45,9 @@ def checked(
     return model, optimizers, scaler if scaler is not None and scaler.is_enabled() else None
 
 
-def optimizer_hook(places: Places, action: Callable[[bool], None]) -> Callable[..., None]:
+def optimizer_hook(sites: Sites, action: Callable[[bool], None]) -> Callable[..., None]:
     """`action` is told whether `step` was given a closure."""
-    run = partial(places.session.shield, action)
+    run = partial(sites.session.shield, action)
     outside_graph = torch.compiler.disable(lambda closure: run(closure))  # type: ignore[no-untyped-call]
 
     def hook(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -59,21 +62,22 @@ def optimizer_hook(places: Places, action: Callable[[bool], None]) -> Callable[.
 
 
 class Attachment:
-    def __init__(self, places: Places, model: nn.Module, prefix: str) -> None:
-        self.places = places
+    def __init__(self, sites: Sites, model: nn.Module) -> None:
+        self.sites = sites
         self.root = unwrap(model)
-        self._model, self._prefix, self._session = model, prefix, places.session
-        self._structure = Structure(model, prefix)
-        self.state = ModelState(places, self._structure)
-        self._taps: dict[str, Tap] = {}
+        self._model, self._session = model, sites.session
+        self._structure = Structure(model, "")
+        self.state = ModelState(sites, self._structure)
+        self._modules: dict[str, ModuleHooks] = {}
         self._handles: list[RemovableHandle] = []
         self._selection: tuple[int, bool] | None = None
         self._hooks_current = False
         self._modes: set[str] = set()
         self._depth = 0
-        self._surveyed = self._updated_outside_steps = False
-        self._update_taps()
+        self._discovered = self._updated_outside_steps = False
+        self._update_modules()
         self._reroute = partial(self._session.shield, self._refresh)
+        predicates.parameter_lookups.append(self.parameter)
         router.join(self._reroute)
         self._refresh()
 
@@ -88,16 +92,16 @@ class Attachment:
         for optimizer in optimizers:
             if not any(optimizer is known for known in self.state.optimizers):
                 self.state.optimizers.append(optimizer)
-                before = optimizer_hook(self.places, self.before_update)
-                after = optimizer_hook(self.places, lambda _: self.state.after_update())
+                before = optimizer_hook(self.sites, self.before_update)
+                after = optimizer_hook(self.sites, lambda _: self.state.after_update())
                 self._handles.append(optimizer.register_step_pre_hook(before))
                 self._handles.append(optimizer.register_step_post_hook(after))
 
     def hook_entry(self, module: nn.Module) -> None:
         """For when a step can begin inside a module's call, which is too late to intercept it."""
-        for tap in self._taps.values():
-            if tap.module is module:
-                tap.use_hooks(always=True)
+        for hooks in self._modules.values():
+            if hooks.module is module:
+                hooks.use_hooks(always=True)
 
     def begin_step(self, number: int, mode: str) -> None:
         self._depth += 1
@@ -113,7 +117,7 @@ class Attachment:
             self._session.shield(self._refresh)  # the step must end whatever happens here
         self._depth -= 1
         self.state.end_step()
-        if not self._surveyed and self._session.surveying():
+        if not self._discovered and self._session.is_discovery_step():
             self._report_missed_modules()
 
     def resume_step(self) -> None:
@@ -125,9 +129,10 @@ class Attachment:
         self._refresh()
 
     def detach(self) -> None:
+        predicates.parameter_lookups.remove(self.parameter)
         router.leave(self._reroute)
-        for tap in self._taps.values():
-            tap.remove()
+        for hooks in self._modules.values():
+            hooks.remove()
         for handle in self._handles:
             handle.remove()
         self.state.detach()
@@ -151,48 +156,65 @@ class Attachment:
     def _refresh(self) -> None:
         session = self._session
         if (router.by_hooks or session.any_due()) and self._structure.changed():
-            self._structure = Structure(self._model, self._prefix, self._structure)
-            self._update_taps()
+            self._structure = Structure(self._model, "", self._structure)
+            self._update_modules()
             self._selection, self._hooks_current = None, False
-        selection = session.selection_token(), session.surveying()
+        selection = session.selection_token(), session.is_discovery_step()
         if self._structure.replicated and not router.by_hooks and selection != self._selection:
             self._hooks_current = False  # `tensortap set` or `peek` may have selected more
         if not self._hooks_current and (router.by_hooks or self._structure.replicated):
             self._hooks_current = True
             if router.by_hooks:
                 session.note_compiled()
-            for tap in self._taps.values():
-                tap.use_hooks()
+            for hooks in self._modules.values():
+                hooks.use_hooks()
         if self._depth and selection != self._selection:
             self._selection = selection
             self.state.select(self._structure)
             for layer, inside in self._fused_layers:
-                layer.unfuse(not router.by_hooks and any(tap.is_wanted() for tap in inside))
+                layer.unfuse(not router.by_hooks and any(hooks.is_due() for hooks in inside))
 
     def _report_missed_modules(self) -> None:
-        self._surveyed = any(tap.native.called for tap in self._taps.values())
-        missed = [name for name, tap in self._taps.items() if tap.was_missed()]
-        if self._surveyed and missed:
+        self._discovered = any(hooks.native.called for hooks in self._modules.values())
+        missed = [name for name, hooks in self._modules.items() if hooks.was_missed()]
+        if self._discovered and missed:
             more = f" and {len(missed) - 5} more" if len(missed) > 5 else ""
             self._session.warn_once(
-                f"missed modules of {self._prefix}",
+                "missed modules",
                 "These selected modules were not called in the first step, so they have no act/* "
                 f"there: {', '.join(map(repr, missed[:5]))}{more}. Where code uses a module's "
                 "weights or its forward() directly, mark the result with tensortap.tap. To "
                 "silence this, leave them out with a listener's exclude.",
             )
 
-    def _update_taps(self) -> None:
-        modules, old = self._structure.modules, self._taps
-        for name in [name for name, tap in old.items() if modules.get(name) is not tap.module]:
+    def _update_modules(self) -> None:
+        modules, old = self._structure.modules, self._modules
+        for name in [name for name, hooks in old.items() if modules.get(name) is not hooks.module]:
             old.pop(name).remove()
-        self._taps = {
-            name: old.get(name) or Tap(self.places, name, module)
+        self._modules = {
+            name: old.get(name) or ModuleHooks(self.sites, name, module)
             for name, module in modules.items()
         }
-        by_module = {id(tap.module): tap for tap in self._taps.values()}
-        self._fused_layers: list[tuple[Tap, list[Tap]]] = []
-        for tap in self._taps.values():
-            if isinstance(tap.module, nn.TransformerEncoderLayer):
-                inside = [id(module) for module in tap.module.modules()][1:]
-                self._fused_layers.append((tap, [by_module[i] for i in inside if i in by_module]))
+        by_module = {id(hooks.module): hooks for hooks in self._modules.values()}
+        self._fused_layers: list[tuple[ModuleHooks, list[ModuleHooks]]] = []
+        for hooks in self._modules.values():
+            if isinstance(hooks.module, nn.TransformerEncoderLayer):
+                inside = [id(module) for module in hooks.module.modules()][1:]
+                self._fused_layers.append((hooks, [by_module[i] for i in inside if i in by_module]))
+
+
+def attach(recording: Recording, model: object, optimizer: object, scaler: object) -> Attachment:
+    recording.require_open()
+    root, optimizers, grad_scaler = checked(model, optimizer, scaler)
+    attachment = recording.model
+    if not isinstance(attachment, Attachment):
+        attachment = recording.model = Attachment(sites_of(recording), root)
+        for step, mode in recording.steps:
+            attachment.begin_step(step, mode)
+    elif not attachment.holds(root):
+        raise BadValueError(
+            "This Recorder has a model already, and a second one's names would collide with "
+            "it. Attach both at once: nn.ModuleDict({'student': a, 'teacher': b})."
+        )
+    attachment.add(optimizers, grad_scaler)
+    return attachment

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tensortap._capture import host
 from tensortap._capture.arguments import as_bytes
-from tensortap._recorder_ext import WANT_ALL, WANT_CUSTOM, WANT_REDUCED, Channel, DeviceValue
+from tensortap._recorder_ext import WANT_ALL, WANT_CUSTOM, WANT_REDUCED, DeviceValue, Site
 from tensortap._torch import compat
 from tensortap._torch.gpu import devices
 
@@ -53,15 +53,15 @@ def _on_device(tensor: Tensor) -> DeviceValue | None:
         return DeviceValue(devices.engine_for(tensor), tensor, dtype, shape)
 
 
-def _take_on_device(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> bool:
+def _take_on_device(site: Site, tensor: Tensor, call: int, provisional: bool) -> bool:
     """False if the listeners need its values on the host."""
     value = _on_device(tensor)
-    if value is None or not value.take(channel, call, provisional, WANT_ALL & ~WANT_CUSTOM):
+    if value is None or not value.take(site, call, provisional, WANT_ALL & ~WANT_CUSTOM):
         return False
     # A listener in Python gets the tensor itself, and nothing reads this memory.
-    if channel.wanted() & WANT_CUSTOM and not devices.capturing():
+    if site.due_outputs() & WANT_CUSTOM and not devices.capturing():
         with compat.tensors.unobserved():
-            channel.take_memory(tensor, _memory(tensor), call, provisional, WANT_CUSTOM)
+            site.take_memory(tensor, _memory(tensor), call, provisional, WANT_CUSTOM)
     return True
 
 
@@ -108,28 +108,28 @@ def _padded(rows: list[Tensor]) -> Tensor:
     return padded
 
 
-def _take_dense(channel: Channel, tensor: Tensor, call: int, provisional: bool, only: int) -> None:
+def _take_dense(site: Site, tensor: Tensor, call: int, provisional: bool, only: int) -> None:
     on_host = to_host(tensor)
-    if not channel.take_memory(tensor, _memory(on_host), call, provisional, only):
+    if not site.take_memory(tensor, _memory(on_host), call, provisional, only):
         raise _unknown_dtype(tensor)
 
 
-def _take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None:
-    if _take_on_device(channel, tensor, call, provisional):
+def _take(site: Site, tensor: Tensor, call: int, provisional: bool) -> None:
+    if _take_on_device(site, tensor, call, provisional):
         return
     rows = _rows(tensor) if tensor.is_nested else None
     with compat.tensors.unobserved():
         if rows is not None:  # padding would distort the statistics
-            _take_dense(channel, _padded(rows), call, provisional, WANT_ALL & ~WANT_REDUCED)
+            _take_dense(site, _padded(rows), call, provisional, WANT_ALL & ~WANT_REDUCED)
             values = torch.cat([row.flatten() for row in rows])
-            _take_dense(channel, values, call, provisional, WANT_REDUCED)
+            _take_dense(site, values, call, provisional, WANT_REDUCED)
         elif (tensor := _plain(tensor)).is_sparse:
             indices, values = to_host(tensor.indices()), to_host(tensor.values())
             parts = _memory(indices), _memory(values)
-            if not channel.take_sparse(tensor, tuple(tensor.shape), *parts, call, provisional):
+            if not site.take_sparse(tensor, tuple(tensor.shape), *parts, call, provisional):
                 raise _unknown_dtype(tensor)
         else:
-            _take_dense(channel, tensor, call, provisional, WANT_ALL)
+            _take_dense(site, tensor, call, provisional, WANT_ALL)
 
 
 def _reason(error: Exception) -> str:
@@ -138,23 +138,23 @@ def _reason(error: Exception) -> str:
     return "PyTorch cannot give its values: " + str(error).partition("\n")[0]
 
 
-def take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None:
+def take(site: Site, tensor: Tensor, call: int, provisional: bool) -> None:
     """Gives the listeners the tensor's values, or counts it as skipped."""
     if compat.compiler.exporting():  # the call is no part of the training
         return
     try:
-        _take(channel, compat.tensors.unwrap_tensor(tensor), call, provisional)
+        _take(site, compat.tensors.unwrap_tensor(tensor), call, provisional)
     except (_NoValues, RuntimeError) as error:
-        channel.skip(_reason(error), call, provisional)
+        site.skip(_reason(error), call, provisional)
 
 
-def give_weights(channel: Channel, parameter: Tensor) -> None:
+def give_weights(site: Site, parameter: Tensor) -> None:
     """For the mask of its gradient, which is stored whole if this fails."""
     with suppress(_NoValues, RuntimeError), compat.tensors.unobserved():
         weights = compat.tensors.unwrap_tensor(parameter)
         if not (devices.holds(weights) and devices.capturing()):
             on_host = to_host(_plain(weights))
-            channel.give_weights(_memory(on_host))
+            site.give_weights(_memory(on_host))
 
 
 def log_tensor(log: Callable[[bytes, object], bool], name: str, tensor: Tensor) -> None:
@@ -171,8 +171,8 @@ def log_tensor(log: Callable[[bytes, object], bool], name: str, tensor: Tensor) 
         host.warn(f"{name!r} is not logged: {_reason(error)}.")
 
 
-def announce(channel: Channel, tensor: Tensor) -> None:
-    """Lists the channel's name among the available ones."""
+def announce(site: Site, tensor: Tensor) -> None:
+    """Lists the site's name among the available ones."""
     tensor = compat.tensors.unwrap_tensor(tensor)
     shape = [tensor.size(0)] if tensor.is_nested else tensor.shape
-    channel.announce(_dtype_name(tensor), [size if type(size) is int else -1 for size in shape])
+    site.announce(_dtype_name(tensor), [size if type(size) is int else -1 for size in shape])

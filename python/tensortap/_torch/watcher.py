@@ -2,27 +2,24 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
+from tensortap._capture.recording import Recording
 from tensortap._torch import compat
 from tensortap._torch.attachment import Attachment, optimizer_hook
 from tensortap._torch.compile import operators
 from tensortap._torch.eager.modules import add_hook, add_pre_hook
 
-if TYPE_CHECKING:
-    from tensortap._capture.recorder import Recorder
 
-
-def _run_boundary(site: Tensor, entering: bool) -> None:
-    if (gate := operators.site_owner(site)) is not None:
+def _run_boundary(handle: Tensor, entering: bool) -> None:
+    if (gate := operators.handle_owner(handle)) is not None:
         gate.enter() if entering else gate.leave()
 
 
-_boundary = operators.operator("boundary(Tensor site, bool entering) -> ()", _run_boundary)
+_boundary = operators.operator("boundary(Tensor handle, bool entering) -> ()", _run_boundary)
 
 
 class _Gate:
@@ -31,19 +28,19 @@ class _Gate:
     def __init__(self, watcher: "Watcher", model: nn.Module) -> None:
         self.enter = partial(watcher.shield, watcher.enter, model)
         self.leave = partial(watcher.shield, watcher.leave)
-        self.site = operators.new_site(self)
+        self.handle = operators.new_handle(self)
 
 
 class _BoundaryHook:
     def __init__(self, gate: _Gate, *, entering: bool) -> None:
         self.action = gate.enter if entering else gate.leave
-        self.site, self.entering = gate.site, entering
+        self.handle, self.entering = gate.handle, entering
 
     def __call__(self, module: nn.Module, args: object, output: object = None) -> None:
         if compat.compiler.exporting():
             return
         if is_dynamo_compiling():
-            _boundary(self.site, self.entering)
+            _boundary(self.handle, self.entering)
         else:
             self.action()
 
@@ -61,16 +58,16 @@ class Watcher:
 
     def __init__(
         self,
-        recorder: "Recorder",
+        recording: Recording,
         attachment: Attachment,
         optimizers: list[Optimizer],
         entries: list[list[nn.Module]] | None = None,
         first_step: int = 0,
     ) -> None:
-        self.shield = recorder._session.shield
+        self.shield = recording.session.shield
         #: Where `log` stores between steps.
         self.last_step = self.next_step = first_step
-        self._recorder, self._attachment, self._state = recorder, attachment, attachment.state
+        self._recording, self._attachment, self._state = recording, attachment, attachment.state
         self._modes: list[str] = []  # of the steps that this has begun
         self._optimizers = len(optimizers)
         self._updated_by: set[int] = set()  # in this step
@@ -82,15 +79,15 @@ class Watcher:
         self._first_model = entries[0][0]
         for modules in entries:
             gate = _Gate(self, modules[0])
-            self._removers.append(partial(operators.forget_site, gate.site))
+            self._removers.append(partial(operators.forget_handle, gate.handle))
             for module in modules:
                 attachment.hook_entry(module)
                 self._removers.append(add_pre_hook(module, _BoundaryHook(gate, entering=True)))
                 if optimizers or module is modules[0]:  # else a part's return would end the step
                     self._removers.append(add_hook(module, _BoundaryHook(gate, entering=False)))
         for index, optimizer in enumerate(optimizers):
-            before = optimizer_hook(attachment.places, self._before_update)
-            after = optimizer_hook(attachment.places, partial(self._updated, index))
+            before = optimizer_hook(attachment.sites, self._before_update)
+            after = optimizer_hook(attachment.sites, partial(self._updated, index))
             self._removers.append(optimizer.register_step_pre_hook(before).remove)
             self._removers.append(optimizer.register_step_post_hook(after).remove)
 
@@ -145,7 +142,7 @@ class Watcher:
             return  # another update may follow, and otherwise the next call ends the step
         self._finish()
         if not called:
-            self._recorder._session.warn_once(
+            self._recording.session.warn_once(
                 "model not called",
                 "The optimizer took a step, but the watched model itself was not called. That "
                 "step is missing, and from now on a step begins right after each update. To mark "
@@ -154,17 +151,17 @@ class Watcher:
             self._begin("train")
 
     def _user_has_a_step(self) -> bool:
-        return len(self._recorder._steps) != len(self._modes)
+        return len(self._recording.steps) != len(self._modes)
 
     def _begin(self, mode: str) -> None:
         self._modes.append(mode)
         self.last_step = self.next_step
         self._scaler_checks = compat.scalers.scaler_checks(self._state.scaler)
-        self._recorder._begin_step(self.next_step, mode)
+        self._recording.begin_step(self.next_step, mode)
 
     def _end(self) -> None:
         self._modes.pop()
-        self._recorder._end_step()
+        self._recording.end_step()
 
     def _finish(self) -> None:
         while self._modes:

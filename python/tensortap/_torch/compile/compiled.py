@@ -11,8 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from tensortap._capture import shortcuts
-from tensortap._capture.recorder import Recorder, being_compiled
+from tensortap._capture import process
 from tensortap._torch import compat
 from tensortap._torch.compile import operators
 from tensortap._torch.eager import activations
@@ -29,44 +28,44 @@ def _in_graph(function: F) -> F:
     return function
 
 
-def _skip(site: Tensor | None, kind: str, name: str, why: str) -> None:
-    operators.skip(torch.full((), -1, device="cpu") if site is None else site, kind, name, why)
+def _skip(handle: Tensor | None, kind: str, name: str, why: str) -> None:
+    operators.skip(torch.full((), -1, device="cpu") if handle is None else handle, kind, name, why)
 
 
 @_in_graph
-def trace_input(site: Tensor, name: str, tensor: Tensor) -> None:
+def trace_input(handle: Tensor, name: str, tensor: Tensor) -> None:
     with compat.compiler.traced_values(tensor) as values:
         if values is None:
-            _skip(site, "input", name, _SUBCLASS)
+            _skip(handle, "input", name, _SUBCLASS)
         else:
-            operators.take_input(values, site, name)
+            operators.take_input(values, handle, name)
 
 
 @_in_graph
-def trace_output(site: Tensor | None, name: str, tensor: Tensor, with_gradient: bool) -> None:
+def trace_output(handle: Tensor | None, name: str, tensor: Tensor, with_gradient: bool) -> None:
     if not compat.compiler.compiling():  # a backend that runs Dynamo's graph as it is
-        if found := operators.locate(site, name):
+        if found := operators.locate(handle, name):
             found[0].session.shield(found[0].take_outputs, found[1], tensor)
         return
     with_gradient = with_gradient and tensor.requires_grad and torch.is_grad_enabled()
     with compat.compiler.traced_values(tensor) as values:
         if values is None:
             for kind in ("act", "act_grad") if with_gradient else ("act",):
-                _skip(site, kind, name, _SUBCLASS)
+                _skip(handle, kind, name, _SUBCLASS)
             return
         if not with_gradient:
-            operators.take_output(values, site, name)
+            operators.take_output(values, handle, name)
             return
-        ticket = operators.take_output_with_gradient(values, site, name)
+        ticket = operators.take_output_with_gradient(values, handle, name)
 
     def take(gradient: Tensor | None) -> None:
         if gradient is not None:
             with compat.compiler.traced_values(gradient) as values:
                 if values is not None:
-                    operators.take_gradient(values, ticket, site, name)
+                    operators.take_gradient(values, ticket, handle, name)
 
     if compat.compiler.recording_graph():
-        activations.hook_traced(tensor, take, lambda why: _skip(site, "act_grad", name, why))
+        activations.hook_traced(tensor, take, lambda why: _skip(handle, "act_grad", name, why))
 
 
 @_in_graph
@@ -96,5 +95,5 @@ def trace_log(index: int, name: str, value: object, step: int | None) -> None:
     _trace_log(index, name, tensor, step)
 
 
-for _function in (shortcuts.tap, shortcuts.log, Recorder.log, being_compiled):
-    compat.compiler.never_compile_alone(_function.__code__)
+for _code in process.called_by_models:
+    compat.compiler.never_compile_alone(_code)

@@ -1,44 +1,42 @@
 """The operators that stand for capture inside a compiled graph.
 
-They look up the step and the schedule when they run, so that one graph serves every step. A `site`
-says which module they belong to. It is a tensor, because like blocks that are compiled one by one
-share a graph, and a number in that graph would compile it again for each block.
+They look up the step and the schedule when they run, so that one graph serves every step. A
+`handle` says which module they belong to. It is a tensor, because identical blocks that are
+compiled one by one reuse one graph, and a number in it would compile it again for each block.
 """
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from tensortap._capture import process, shortcuts
-from tensortap._recorder_ext import Point
-from tensortap._torch import compat
+from tensortap._capture.recording import active_recording, recordings
+from tensortap._recorder_ext import SitePair
+from tensortap._torch import compat, logged
 from tensortap._torch.eager import activations
-
-if TYPE_CHECKING:
-    from tensortap._torch.places import Places
+from tensortap._torch.sites import Sites, sites_of
 
 _library = torch.library.Library("tensortap", "DEF")  # type: ignore[no-untyped-call]
-_site_numbers = itertools.count()
-_site_owners: dict[int, Any] = {}
+_handle_numbers = itertools.count()
+_handle_owners: dict[int, Any] = {}
 _NO_CALL = (0, 0)
 
 
-def new_site(owner: object) -> Tensor:
-    number = next(_site_numbers)
-    _site_owners[number] = owner
+def new_handle(owner: object) -> Tensor:
+    number = next(_handle_numbers)
+    _handle_owners[number] = owner
     with compat.tensors.unobserved(), torch.inference_mode(False):
         return torch.tensor(number, device="cpu")
 
 
-def forget_site(site: Tensor) -> None:
-    _site_owners.pop(int(site), None)
+def forget_handle(handle: Tensor) -> None:
+    _handle_owners.pop(int(handle), None)
 
 
-def site_owner(site: Tensor) -> Any:
-    return _site_owners.get(int(site))
+def handle_owner(handle: Tensor) -> Any:
+    return _handle_owners.get(int(handle))
 
 
 def operator(
@@ -64,99 +62,96 @@ def operator(
 
 def _open_watched_steps() -> None:
     # A graph may run its operators in any order that its data allows.
-    for recorder in process.recorders:
-        if recorder._watcher is not None:
-            recorder._watcher.ensure_step()
+    for recording in recordings:
+        if recording.finder is not None:
+            recording.finder.ensure_step()
 
 
-def locate(site: Tensor | None, name: str) -> "tuple[Places, str] | None":
-    """The Recorder and the full name, unless nothing is due. A `tap` has no site."""
+def locate(handle: Tensor | None, name: str) -> tuple[Sites, str] | None:
+    """The Recorder and the full name, unless nothing is due. A `tap` has no handle."""
     _open_watched_steps()
-    if site is not None:
-        tap = site_owner(site)
-        if tap is None or not tap.native.listening():
+    if handle is not None:
+        hooks = handle_owner(handle)
+        if hooks is None or not hooks.native.listening():
             return None
-        tap.native.called = True
-        return tap.places, tap.name + name
-    recorder = process.active_recorder()
-    if recorder is None or not recorder._session.any_due():
+        hooks.native.called = True
+        return hooks.sites, hooks.name + name
+    recording = active_recording()
+    if recording is None or not recording.session.any_due():
         return None
-    return recorder._torch_places(), name
+    return sites_of(recording), name
 
 
-def _run_input(tensor: Tensor, site: Tensor, name: str) -> None:
-    if found := locate(site, name):
+def _run_input(tensor: Tensor, handle: Tensor, name: str) -> None:
+    if found := locate(handle, name):
         found[0].session.shield(found[0].take_input, found[1], tensor)
 
 
-def _run_output(tensor: Tensor, site: Tensor | None, name: str) -> None:
-    if found := locate(site, name):
+def _run_output(tensor: Tensor, handle: Tensor | None, name: str) -> None:
+    if found := locate(handle, name):
         found[0].session.shield(_take, *found, tensor, False)
 
 
-def _run_output_with_gradient(tensor: Tensor, site: Tensor | None, name: str) -> Tensor:
+def _run_output_with_gradient(tensor: Tensor, handle: Tensor | None, name: str) -> Tensor:
     """Returns a ticket, which the graph keeps for the gradient: the call and the step's token."""
-    found = locate(site, name)
+    found = locate(handle, name)
     ticket = found[0].session.shield(_take, *found, tensor, True) if found else None
     return torch.tensor(ticket or _NO_CALL, device="cpu")
 
 
-def _take(places: "Places", name: str, tensor: Tensor, with_gradient: bool) -> tuple[int, int]:
-    point = places.point(name)
-    step_token, first_runs = point.act.step_token(), point.state.first_runs
+def _take(sites: Sites, name: str, tensor: Tensor, with_gradient: bool) -> tuple[int, int]:
+    pair = sites.pair(name)
+    step_token, first_runs = pair.value.step_token(), pair.state.first_runs
     if compat.autograd.graph_task_id() != -1:  # recomputed by activation checkpointing
         call = first_runs.claim(step_token) if with_gradient else None
         return _NO_CALL if call is None else (call, step_token)
-    call = point.act.next_call()
-    if places.session.surveying():
-        activations.announce(point, tensor)
-    point.act.take(tensor, call, False)
-    if not point.grad.wanted():
+    call = pair.value.next_call()
+    if sites.session.is_discovery_step():
+        activations.announce(pair, tensor)
+    pair.value.take(tensor, call, False)
+    if not pair.gradient.due_outputs():
         return _NO_CALL
     if with_gradient or compat.autograd.inside_autograd_function():
         first_runs.note(step_token, call, in_graph=with_gradient)
     return call, step_token
 
 
-def _run_gradient(gradient: Tensor, ticket: Tensor, site: Tensor | None, name: str) -> None:
+def _run_gradient(gradient: Tensor, ticket: Tensor, handle: Tensor | None, name: str) -> None:
     call, step_token = ticket.tolist()
-    if step_token and (point := _point(site, name)) is not None:
-        point.take_gradient(call, step_token, gradient)
+    if step_token and (pair := _pair(handle, name)) is not None:
+        pair.take_gradient(call, step_token, gradient)
 
 
-def _point(site: Tensor | None, name: str) -> Point | None:
-    if site is not None:
-        tap = site_owner(site)
-        return tap.places.point(tap.name + name) if tap else None
-    recorder = process.active_recorder()
-    return recorder._torch_places().point(name) if recorder else None
+def _pair(handle: Tensor | None, name: str) -> SitePair | None:
+    if handle is not None:
+        hooks = handle_owner(handle)
+        return hooks.sites.pair(hooks.name + name) if hooks else None
+    recording = active_recording()
+    return sites_of(recording).pair(name) if recording else None
 
 
-def _run_skip(site: Tensor, kind: str, name: str, why: str) -> None:
-    if found := locate(site if site >= 0 else None, name):
-        found[0].channel(f"{kind}/{found[1]}").skip(why, 0, False)
+def _run_skip(handle: Tensor, kind: str, name: str, why: str) -> None:
+    if found := locate(handle if handle >= 0 else None, name):
+        found[0].get(f"{kind}/{found[1]}").skip(why, 0, False)
 
 
 def _run_log(value: Tensor, index: int, name: str, step: int | None) -> None:
     _open_watched_steps()
-    if compat.autograd.graph_task_id() != -1 or index >= len(process.recorders):
+    if compat.autograd.graph_task_id() != -1 or index >= len(recordings):
         return
-    if index >= 0:
-        recorder = process.recorders[index]
-        recorder._session.shield(recorder._log, name, value, step)
-    elif (active := process.active_recorder()) is not None:
-        active._session.shield(shortcuts._log, name, value)
+    if (recording := recordings[index] if index >= 0 else active_recording()) is not None:
+        recording.session.shield(logged.log, recording, name, value, step)
 
 
-take_input = operator("input(Tensor tensor, Tensor site, str name) -> ()", _run_input)
-take_output = operator("output(Tensor tensor, Tensor? site, str name) -> ()", _run_output)
+take_input = operator("input(Tensor tensor, Tensor handle, str name) -> ()", _run_input)
+take_output = operator("output(Tensor tensor, Tensor? handle, str name) -> ()", _run_output)
 take_output_with_gradient = operator(
-    "output_with_gradient(Tensor tensor, Tensor? site, str name) -> Tensor",
+    "output_with_gradient(Tensor tensor, Tensor? handle, str name) -> Tensor",
     _run_output_with_gradient,
     lambda *_: torch.empty(2, dtype=torch.int64, device="cpu"),
 )
 take_gradient = operator(
-    "gradient(Tensor gradient, Tensor ticket, Tensor? site, str name) -> ()", _run_gradient
+    "gradient(Tensor gradient, Tensor ticket, Tensor? handle, str name) -> ()", _run_gradient
 )
-skip = operator("skip(Tensor site, str kind, str name, str why) -> ()", _run_skip)
+skip = operator("skip(Tensor handle, str kind, str name, str why) -> ()", _run_skip)
 log = operator("log(Tensor value, int index, str name, SymInt? step) -> ()", _run_log)

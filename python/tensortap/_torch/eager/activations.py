@@ -8,7 +8,7 @@ from functools import partial
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from tensortap._recorder_ext import Point
+from tensortap._recorder_ext import SitePair
 from tensortap._torch import compat, tensors
 from tensortap._torch.eager.checkpointing import FirstRuns
 
@@ -18,36 +18,36 @@ _CHANGED_VIEW = "it is a view of other elements than its base's, and was changed
 
 
 @dataclass(slots=True)
-class PointState:
+class PairState:
     #: The Recorder's hooks on leaves, which unlike others outlive their graph.
     leaf_hooks: list[RemovableHandle]
     first_runs: FirstRuns = field(default_factory=FirstRuns)
 
 
-def announce(point: Point, tensor: Tensor) -> None:
-    tensors.announce(point.act, tensor)
+def announce(pair: SitePair, tensor: Tensor) -> None:
+    tensors.announce(pair.value, tensor)
     if tensor.requires_grad or compat.autograd.inside_autograd_function():
-        tensors.announce(point.grad, tensor)
+        tensors.announce(pair.gradient, tensor)
 
 
-def recomputed(point: Point, tensor: Tensor) -> None:
-    call = point.state.first_runs.claim(point.grad.step_token())
+def recomputed(pair: SitePair, tensor: Tensor) -> None:
+    call = pair.state.first_runs.claim(pair.gradient.step_token())
     if call is not None:
-        watch_gradient(point, tensor, call)
+        watch_gradient(pair, tensor, call)
 
 
-def watch_gradient(point: Point, tensor: Tensor, call: int) -> None:
-    step_token = point.grad.step_token()
+def watch_gradient(pair: SitePair, tensor: Tensor, call: int) -> None:
+    step_token = pair.gradient.step_token()
     if compat.autograd.inside_autograd_function() and tensor.grad_fn is None:
-        point.state.first_runs.note(step_token, call)
+        pair.state.first_runs.note(step_token, call)
         return
     if not tensor.requires_grad:
         return
-    take = partial(point.take_gradient, call, step_token)
+    take = partial(pair.take_gradient, call, step_token)
     if tensor.grad_fn is None:
-        _hook_leaf(tensor, take, point.state.leaf_hooks)
+        _hook_leaf(tensor, take, pair.state.leaf_hooks)
     elif type(tensor) is Tensor and (base := _changeable_base(tensor)) is not None:
-        skip = partial(point.grad.skip, _CHANGED_VIEW, call, False)
+        skip = partial(pair.gradient.skip, _CHANGED_VIEW, call, False)
         _hook_view(
             tensor,
             base,

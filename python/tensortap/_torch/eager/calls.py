@@ -11,19 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tensortap._capture.call_format import PREFIX, CallState, describe, dtype_name, is_plain
-from tensortap._recorder_ext import WANT_ALL, ModuleTap
+from tensortap._recorder_ext import WANT_ALL, ModuleSites
 from tensortap._torch import compat, tensors
+from tensortap._torch.call_format import PREFIX, CallState, describe, dtype_name, is_plain
 from tensortap._torch.gpu import devices
 from tensortap._torch.parts import input_parts
-from tensortap._torch.places import Places
+from tensortap._torch.sites import Sites
 
 #: Code in these folders is not the user's.
 LIBRARIES = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[2]}/")
 
 
-def keep(tap: ModuleTap, places: Places, name: str, module: nn.Module) -> None:
-    tap.keep_calls(places.channel(PREFIX + name), partial(_take, places, PREFIX + name, module))
+def keep(native: ModuleSites, sites: Sites, name: str, module: nn.Module) -> None:
+    native.keep_calls(sites.get(PREFIX + name), partial(_take, sites, PREFIX + name, module))
 
 
 def random_state(device: torch.device) -> Tensor:
@@ -49,7 +49,7 @@ def _is_ordinary(tensor: Tensor) -> bool:
 
 
 def _take(
-    places: Places,
+    sites: Sites,
     name: str,
     module: nn.Module,
     call: int,
@@ -72,7 +72,7 @@ def _take(
     if on_gpu is not None and devices.capturing():
         # CUDA's random state cannot be read now. Offering a GPU's tensor counts the loss.
         for lost in (name, *(f"{name}:{key}" for key in buffers)):
-            tensors.take(places.channel(lost), on_gpu, call, False)
+            tensors.take(sites.get(lost), on_gpu, call, False)
         return
 
     # One tensor that is passed twice comes back as one, which attention layers look for.
@@ -103,8 +103,8 @@ def _take(
     state.buffers = {key: (dtype_name(b.dtype), list(b.shape)) for key, b in buffers.items()}
     packed = state.pack()
     memory = ctypes.addressof(ctypes.c_char.from_buffer(packed)), "uint8", (len(packed),), (1,)
-    places.channel(name).take_memory(packed, memory, call, False, WANT_ALL)
+    sites.get(name).take_memory(packed, memory, call, False, WANT_ALL)
     for key, buffer in buffers.items():
         with compat.tensors.unobserved():  # as bytes, they are never compressed with loss
             values = buffer.resolve_conj().contiguous().view(-1).view(torch.uint8)
-        places.channel(f"{name}:{key}").take(values, call, False)
+        sites.get(f"{name}:{key}").take(values, call, False)

@@ -19,7 +19,7 @@ class _FirstRun:
 
 
 class FirstRuns:
-    """One place's calls in this step that may be recomputed."""
+    """One pair's calls in this step that may be recomputed."""
 
     def __init__(self) -> None:
         self._step_token = 0

@@ -14,7 +14,7 @@ from tensortap._torch import compat
 from tensortap._torch.compile import compiled, operators
 from tensortap._torch.eager import calls
 from tensortap._torch.parts import input_parts, tensor_parts
-from tensortap._torch.places import Places
+from tensortap._torch.sites import Sites
 
 _KINDS = ("input", "act", "act_grad")
 
@@ -25,9 +25,9 @@ class _Hook:
     Like blocks share one graph, so what is traced must not depend on the module's name.
     """
 
-    def __init__(self, tap: "Tap") -> None:
-        self.native = tap.native
-        self.site = operators.new_site(tap)
+    def __init__(self, hooks: "ModuleHooks") -> None:
+        self.native = hooks.native
+        self.handle = operators.new_handle(hooks)
         # What is compiled in, for a lone tensor and for parts.
         self.lone_value = self.part_values = self.lone_gradient = self.part_gradients = False
 
@@ -41,7 +41,7 @@ class _InputHook(_Hook):
             return
         for suffix, tensor in input_parts(args, kwargs):
             if self.part_values if suffix else self.lone_value:
-                compiled.trace_input(self.site, suffix, tensor)
+                compiled.trace_input(self.handle, suffix, tensor)
 
 
 class _OutputHook(_Hook):
@@ -54,7 +54,7 @@ class _OutputHook(_Hook):
         for suffix, tensor in tensor_parts(output):
             gradient = self.part_gradients if suffix else self.lone_gradient
             if gradient or (self.part_values if suffix else self.lone_value):
-                compiled.trace_output(self.site, suffix, tensor, gradient)
+                compiled.trace_output(self.handle, suffix, tensor, gradient)
 
 
 def _do_nothing(module: nn.Module, args: object) -> None:
@@ -73,30 +73,31 @@ def add_hook(module: nn.Module, hook: Any, **options: bool) -> Callable[[], None
     return compat.modules.hide_from_copies(module, handle)
 
 
-class Tap:
+class ModuleHooks:
     """One Recorder's hold on one module."""
 
-    def __init__(self, places: Places, name: str, module: nn.Module) -> None:
-        self.places, self.name, self.module = places, name, module
-        self.native = _recorder_ext.ModuleTap(
+    def __init__(self, sites: Sites, name: str, module: nn.Module) -> None:
+        self.sites, self.name, self.module = sites, name, module
+        self.native = _recorder_ext.ModuleSites(
             as_bytes(name),
-            places.channel(f"input/{name}"),
-            places.point(name),
-            partial(places.take_inputs, name),
-            partial(places.take_outputs, name),
+            sites.get(f"input/{name}"),
+            sites.pair(name),
+            partial(sites.take_inputs, name),
+            partial(sites.take_outputs, name),
         )
-        calls.keep(self.native, places, name, module)
+        calls.keep(self.native, sites, name, module)
         self._inputs: _InputHook | None = None
         self._outputs: _OutputHook | None = None
         self._hook_removers: list[Callable[[], None]] = []
         self._unfuse_remover: Callable[[], None] | None = None
         _recorder_ext.intercept(module, self.native)
 
-    def is_wanted(self) -> bool:
+    def is_due(self) -> bool:
         """Whether a listener that is due now could want a tensor of this module."""
         names = [f"{kind}/{self.name}" for kind in _KINDS]
         return any(
-            self.places.channel(name).wanted() or self.places.session.may_want(as_bytes(f"{name}:"))
+            self.sites.get(name).due_outputs()
+            or self.sites.session.prefix_is_due(as_bytes(f"{name}:"))
             for name in names
         )
 
@@ -143,11 +144,11 @@ class Tap:
             self._hook_removers.pop()()
         for hook in (self._inputs, self._outputs):
             if hook is not None:
-                operators.forget_site(hook.site)
+                operators.forget_handle(hook.handle)
 
     def _selected(self, kind: str) -> tuple[bool, bool]:
-        name, places = f"{kind}/{self.name}", self.places
-        return places.channel(name).selected(), places.session.may_select(as_bytes(f"{name}:"))
+        name, sites = f"{kind}/{self.name}", self.sites
+        return sites.get(name).selected(), sites.session.prefix_is_selected(as_bytes(f"{name}:"))
 
 
 for _hook in (_InputHook.__call__, _OutputHook.__call__, _do_nothing):

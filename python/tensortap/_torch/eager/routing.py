@@ -1,4 +1,4 @@
-"""Chooses how module calls reach the taps, for the whole process.
+"""Chooses how module calls reach the extension, for the whole process.
 
 In eager code the extension's Interceptor is the fast way. torch.compile sees only forward hooks, so
 once anything compiles, every attached model changes to those, before the tracing starts.

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from tensortap._recorder_ext import WANT_WEIGHTS
 from tensortap._torch import compat, tensors
 from tensortap._torch.parts import tensor_parts
-from tensortap._torch.places import Places
+from tensortap._torch.sites import Sites
 from tensortap._torch.state import scaling
 from tensortap._torch.state.backward import BackwardWatch
 from tensortap._torch.structure import Structure
@@ -33,10 +33,10 @@ class _Step:
 
 
 class ModelState:
-    def __init__(self, places: Places, structure: Structure) -> None:
+    def __init__(self, sites: Sites, structure: Structure) -> None:
         self.optimizers: list[Optimizer] = []
         self.scaler: GradScaler | None = None
-        self._places, self._session, self._structure = places, places.session, structure
+        self._sites, self._session, self._structure = sites, sites.session, structure
         self._backward = BackwardWatch(self._session, self._gradient_arrived, self._take_gradients)
         self._open: list[_Step] = []
         self._latest: dict[str, _Step] = {}  # by mode, for a step that is entered again
@@ -45,15 +45,15 @@ class ModelState:
     def select(self, structure: Structure) -> None:
         """Works out what the listeners that are due now want."""
         self._structure = structure
-        may_want, surveying = self._session.may_want, self._session.surveying()
-        self._parameters_wanted = surveying or may_want(b"param/")
-        self._buffers_wanted = surveying or may_want(b"buffer/")
-        self._optimizers_wanted = surveying or may_want(b"optim/")
-        wanted = structure.parameters if may_want(b"grad/") else {}
-        channel = self._places.channel
-        self._backward.hook({k: v for k, v in wanted.items() if channel(f"grad/{k}").wanted()})
+        prefix_is_due, discovering = self._session.prefix_is_due, self._session.is_discovery_step()
+        self._parameters_wanted = discovering or prefix_is_due(b"param/")
+        self._buffers_wanted = discovering or prefix_is_due(b"buffer/")
+        self._optimizers_wanted = discovering or prefix_is_due(b"optim/")
+        wanted = structure.parameters if prefix_is_due(b"grad/") else {}
+        site = self._sites.get
+        self._backward.hook({k: v for k, v in wanted.items() if site(f"grad/{k}").due_outputs()})
         for name, parameter in wanted.items():
-            if (gradient := channel(f"grad/{name}")).wanted() & WANT_WEIGHTS and not is_lazy(
+            if (gradient := site(f"grad/{name}")).due_outputs() & WANT_WEIGHTS and not is_lazy(
                 parameter
             ):
                 tensors.give_weights(gradient, parameter)
@@ -74,7 +74,7 @@ class ModelState:
             return
         step.updated = True
         if len(self.optimizers) == 1:  # the gradients are final
-            self._session.settle()
+            self._session.flush_pending_gradients()
         self._take_state(step, final=True)
 
     def before_closure(self) -> None:
@@ -106,7 +106,7 @@ class ModelState:
         if step.scaler_round is not None:
             step.scaler_round.log(self._session)
             step.scaler_round = None
-        if self._session.surveying():
+        if self._session.is_discovery_step():
             self._announce()
 
     def _gradient_arrived(self, name: str) -> None:
@@ -121,7 +121,7 @@ class ModelState:
             return
         step.new_gradients = False
         factor = None if self.scaler is None else scaling.unscaler(self.scaler)
-        parameters, channel = self._structure.parameters, self._places.channel
+        parameters, site = self._structure.parameters, self._sites.get
         reached, step.with_gradient = step.with_gradient, dict.fromkeys(step.with_gradient, False)
         for name, is_new in reached.items():
             if (parameter := parameters.get(name)) is None:
@@ -129,35 +129,35 @@ class ModelState:
             if (gradient := parameter.grad) is not None:
                 if factor is not None:
                     gradient = scaling.unscaled(gradient, factor)
-                channel(f"grad/{name}").take(gradient, 0, True)
+                site(f"grad/{name}").take(gradient, 0, True)
             elif is_new:
-                channel(f"grad/{name}").skip(_CLEARED, 0, True)
+                site(f"grad/{name}").skip(_CLEARED, 0, True)
 
     def _take_parameters(self, step: _Step) -> None:
-        channel = self._places.channel
+        site = self._sites.get
         if not step.parameters_taken:  # only the update changes these
             step.parameters_taken = True
             if self._parameters_wanted:
                 for name, parameter in self._parameters():
-                    channel(f"param/{name}").take(parameter, 0, False)
+                    site(f"param/{name}").take(parameter, 0, False)
             if self._optimizers_wanted:
                 for name, value in self._optimizer_state():
-                    channel(name).take(value, 0, False)
+                    site(name).take(value, 0, False)
 
     def _take_state(self, step: _Step, *, final: bool) -> None:
         self._take_parameters(step)
         if self._buffers_wanted:
             for name, buffer in self._buffers():
-                self._places.channel(name).take(buffer, 0, not final)
+                self._sites.get(name).take(buffer, 0, not final)
 
     def _announce(self) -> None:
-        channel = self._places.channel
+        site = self._sites.get
         for name, parameter in self._parameters():
-            tensors.announce(channel(f"param/{name}"), parameter)
+            tensors.announce(site(f"param/{name}"), parameter)
             if parameter.requires_grad:
-                tensors.announce(channel(f"grad/{name}"), parameter)
+                tensors.announce(site(f"grad/{name}"), parameter)
         for name, tensor in (*self._buffers(), *self._optimizer_state()):
-            tensors.announce(channel(name), tensor)
+            tensors.announce(site(name), tensor)
 
     def _parameters(self) -> Iterator[tuple[str, Tensor]]:
         return (item for item in self._structure.parameters.items() if not is_lazy(item[1]))

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.amp import GradScaler
 
-from tensortap._capture.values import log_value
 from tensortap._recorder_ext import Session
 from tensortap._torch import compat
 from tensortap._torch.gpu import devices
+from tensortap._torch.logged import log_value
 
 
 def _scale(scaler: GradScaler) -> float | Tensor:

@@ -11,29 +11,29 @@ from typing import Any, TypeAlias
 
 from torch import Tensor
 
-from tensortap._recorder_ext import Channel, Session
+from tensortap._recorder_ext import Session, Site
 from tensortap._torch import compat, tensors
 
 #: Of one dimension, each from its start to before its stop.
 _Stretches: TypeAlias = list[tuple[int, int]]
 
 
-def take(channel: Channel, tensor: Tensor, call: int, provisional: bool) -> None:
+def take(site: Site, tensor: Tensor, call: int, provisional: bool) -> None:
     """`tensors.take`, with a shard's place among the records' attributes."""
     if compat.distributed.is_dtensor(tensor):
-        channel.set_attributes(_attributes(tensor))
-    tensors.take(channel, tensor, call, provisional)
+        site.set_attributes(_attributes(tensor))
+    tensors.take(site, tensor, call, provisional)
 
 
 @contextmanager
 def logging(session: Session, name: bytes, dtensor: object) -> Iterator[None]:
     """The same for what is logged under `name` within this block."""
-    channel = session.channel(name)
-    channel.set_attributes(_attributes(dtensor))
+    site = session.site(name)
+    site.set_attributes(_attributes(dtensor))
     try:
         yield
     finally:
-        channel.set_attributes("")
+        site.set_attributes("")
 
 
 def _attributes(dtensor: Any) -> str:

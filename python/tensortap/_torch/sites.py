@@ -1,13 +1,15 @@
-"""One Recorder's names, each looked up in the extension once."""
+"""One Recorder's sites. A site is where the tensors of one name go, and is looked up once."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from tensortap import _recorder_ext
 from tensortap._capture.arguments import as_bytes, wrong_type
-from tensortap._recorder_ext import Channel, Point, Session
+from tensortap._capture.recording import Recording
+from tensortap._recorder_ext import Session, Site, SitePair
 from tensortap._torch import compat, tensors
 from tensortap._torch.eager import activations
 from tensortap._torch.parts import input_parts, tensor_parts
@@ -24,24 +26,26 @@ _recorder_ext.load_pytorch(
 )
 
 
-class Places:
+class Sites:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._channels: dict[str, Channel] = {}
-        self._points: dict[str, Point] = {}
+        self._sites: dict[str, Site] = {}
+        self._pairs: dict[str, SitePair] = {}
         self._leaf_hooks: list[RemovableHandle] = []
 
-    def channel(self, name: str) -> Channel:
-        if (channel := self._channels.get(name)) is None:
-            channel = self._channels[name] = self.session.channel(as_bytes(name))
-        return channel
+    def get(self, name: str) -> Site:
+        if (site := self._sites.get(name)) is None:
+            site = self._sites[name] = self.session.site(as_bytes(name))
+        return site
 
-    def point(self, name: str) -> Point:
+    def pair(self, name: str) -> SitePair:
         """`act/<name>` with its gradient."""
-        if (point := self._points.get(name)) is None:
-            act, grad = self.channel(f"act/{name}"), self.channel(f"act_grad/{name}")
-            point = self._points[name] = Point(act, grad, activations.PointState(self._leaf_hooks))
-        return point
+        if (pair := self._pairs.get(name)) is None:
+            value, gradient = self.get(f"act/{name}"), self.get(f"act_grad/{name}")
+            pair = self._pairs[name] = SitePair(
+                value, gradient, activations.PairState(self._leaf_hooks)
+            )
+        return pair
 
     def tap(self, name: str, value: object) -> None:
         if tensors.is_symbol(value):
@@ -54,7 +58,7 @@ class Places:
     def take_outputs(self, name: str, output: object) -> None:
         parts = tensor_parts(output)
         for suffix, tensor in parts:
-            self.point(name + suffix).observe(tensor)
+            self.pair(name + suffix).observe(tensor)
         if len(parts) > 1:
             self._warn_of_partial_gradients(name, parts)
 
@@ -63,7 +67,9 @@ class Places:
         results = [
             suffix for suffix, tensor in parts if compat.compiler.left_compiled_graph(tensor)
         ]
-        if len(results) > 1 and any(self.point(name + each).grad.wanted() for each in results):
+        if len(results) > 1 and any(
+            self.pair(name + each).gradient.due_outputs() for each in results
+        ):
             self.session.warn_once(
                 f"results of compiled {name}",
                 f"{name!r} returns several results of a compiled graph. Where one is computed from "
@@ -78,16 +84,24 @@ class Places:
 
     def take_input(self, name: str, tensor: Tensor) -> None:
         if compat.autograd.graph_task_id() == -1:  # or else it is recomputed
-            channel = self.channel(f"input/{name}")
-            self.offer(channel, tensor, channel.next_call())
+            site = self.get(f"input/{name}")
+            self.offer(site, tensor, site.next_call())
 
-    def offer(
-        self, channel: Channel, tensor: Tensor, call: int = 0, provisional: bool = False
-    ) -> None:
-        if self.session.surveying():
-            tensors.announce(channel, tensor)
-        channel.take(tensor, call, provisional)
+    def offer(self, site: Site, tensor: Tensor, call: int = 0, provisional: bool = False) -> None:
+        if self.session.is_discovery_step():
+            tensors.announce(site, tensor)
+        site.take(tensor, call, provisional)
 
     def remove_leaf_hooks(self) -> None:
         while self._leaf_hooks:
             self._leaf_hooks.pop().remove()
+
+
+_sites: WeakKeyDictionary[Recording, Sites] = WeakKeyDictionary()
+
+
+def sites_of(recording: Recording) -> Sites:
+    if (sites := _sites.get(recording)) is None:
+        sites = _sites[recording] = Sites(recording.session)
+        recording.after_step.append(sites.remove_leaf_hooks)
+    return sites

@@ -10,20 +10,20 @@
 
 namespace tensortap::bindings {
 
-/// Where the tensors of one name go. Nothing is ever wanted of a name that was refused.
-class Channel {
+/// Where the tensors of one name go. Nothing is ever due for a name that was refused.
+class Site {
  public:
-  Channel(std::shared_ptr<detail::Hooks> hooks, std::string_view name)
-      : hooks_(std::move(hooks)), site_(hooks_->site(name)) {}
+  Site(std::shared_ptr<detail::Hooks> hooks, std::string_view name)
+      : hooks_(std::move(hooks)), handle_(hooks_->site(name)) {}
 
   [[nodiscard]] detail::Hooks& hooks() const noexcept { return *hooks_; }
-  [[nodiscard]] detail::Site* site() const noexcept { return site_; }
+  [[nodiscard]] detail::Site* handle() const noexcept { return handle_; }
 
-  [[nodiscard]] std::uint8_t wanted() const noexcept {
-    return site_ != nullptr ? hooks_->wanted(*site_) : 0;
+  [[nodiscard]] std::uint8_t due_outputs() const noexcept {
+    return handle_ != nullptr ? hooks_->wanted(*handle_) : 0;
   }
   [[nodiscard]] std::uint32_t next_call() const noexcept {
-    return site_ != nullptr ? hooks_->next_call(*site_) : 0;
+    return handle_ != nullptr ? hooks_->next_call(*handle_) : 0;
   }
 
   /// Gives any torch.Tensor to the listeners that want it.
@@ -31,7 +31,7 @@ class Channel {
 
  private:
   std::shared_ptr<detail::Hooks> hooks_;
-  detail::Site* site_;
+  detail::Site* handle_;
 };
 
 /// The torch.Tensor that this thread is handing to the listeners.

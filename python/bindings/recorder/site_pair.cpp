@@ -1,4 +1,4 @@
-#include "point.h"
+#include "site_pair.h"
 
 #include <memory>
 #include <tuple>
@@ -12,15 +12,15 @@ namespace {
 
 /// A gradient that is expected in the step, and for the call, of its forward.
 struct ExpectedGradient {
-  Channel channel;
+  Site site;
   std::uint32_t call;
   std::uint64_t step_token;
 
   void take(nb::handle gradient) const noexcept {
-    detail::Hooks& hooks = channel.hooks();
+    detail::Hooks& hooks = site.hooks();
     if (gradient.is_none()) return;
     if (hooks.step_token() == step_token) {
-      shield(hooks, [&] { channel.take(gradient, call, false); });
+      shield(hooks, [&] { site.take(gradient, call, false); });
     } else {
       hooks.warn_once("late backward",
                       "A backward pass ran outside the step of its forward pass, so its "
@@ -44,10 +44,10 @@ nb::object checked(PyObject* created) {
   return nb::steal(created);
 }
 
-nb::object gradient_hook(const Channel& channel, std::uint32_t call) {
+nb::object gradient_hook(const Site& site, std::uint32_t call) {
   static PyMethodDef method{"tensortap_gradient_hook", take_gradient, METH_O, nullptr};
-  auto expected = std::make_unique<ExpectedGradient>(
-      ExpectedGradient{channel, call, channel.hooks().step_token()});
+  auto expected =
+      std::make_unique<ExpectedGradient>(ExpectedGradient{site, call, site.hooks().step_token()});
   const nb::object capsule = checked(PyCapsule_New(expected.get(), nullptr, free_gradient));
   std::ignore = expected.release();
   return checked(PyCFunction_NewEx(&method, capsule.ptr(), nullptr));
@@ -55,18 +55,18 @@ nb::object gradient_hook(const Channel& channel, std::uint32_t call) {
 
 }  // namespace
 
-void Point::observe(nb::handle self, nb::handle tensor) const {
+void SitePair::observe(nb::handle self, nb::handle tensor) const {
   const PyTorch& torch = *pytorch();
-  const bool surveying = act_.hooks().surveying();
-  const bool gradient_wanted = grad_.wanted() != 0;
-  if (!gradient_wanted && !surveying && act_.wanted() == 0) return;
+  const bool discovering = value_.hooks().surveying();
+  const bool gradient_wanted = gradient_.due_outputs() != 0;
+  if (!gradient_wanted && !discovering && value_.due_outputs() == 0) return;
   if (torch.in_backward()) {  // activation checkpointing runs this forward for a second time
     if (gradient_wanted) call_uncompiled(torch.fallbacks.recomputed, self, tensor);
     return;
   }
-  if (surveying) call_uncompiled(torch.fallbacks.announce, self, tensor);
-  const std::uint32_t call = act_.next_call();
-  act_.take(tensor, call, false);
+  if (discovering) call_uncompiled(torch.fallbacks.announce, self, tensor);
+  const std::uint32_t call = value_.next_call();
+  value_.take(tensor, call, false);
   if (gradient_wanted && !hook_plain_gradient(tensor, call)) {
     call_uncompiled(torch.fallbacks.watch_gradient, self, tensor, call);
   }
@@ -75,7 +75,7 @@ void Point::observe(nb::handle self, nb::handle tensor) const {
 // Tensor.register_hook is slow, and ties all later hooks of that tensor, the user's too, to the
 // node that it has now, even after an in-place op. So the hook goes to the node alone. A node takes
 // hooks only from a tensor, but any tensor with the same output number will do.
-bool Point::hook_plain_gradient(nb::handle tensor, std::uint32_t call) const {
+bool SitePair::hook_plain_gradient(nb::handle tensor, std::uint32_t call) const {
   const PyTorch& torch = *pytorch();
   const PyTorch::Names& names = torch.names;
   static bool carrying = false;  // a TorchFunctionMode could let another thread in
@@ -85,7 +85,7 @@ bool Point::hook_plain_gradient(nb::handle tensor, std::uint32_t call) const {
   if (node.is_none() || nb::cast<int>(nb::getattr(tensor, names.output_nr)) != 0) return false;
 
   const nb::dict hooks;
-  hooks[nb::int_(0)] = gradient_hook(grad_, call);
+  hooks[nb::int_(0)] = gradient_hook(gradient_, call);
   if (std::exchange(carrying, true)) return false;
   try {
     nb::setattr(torch.carrier, names.backward_hooks, hooks);
@@ -98,18 +98,19 @@ bool Point::hook_plain_gradient(nb::handle tensor, std::uint32_t call) const {
   return true;
 }
 
-void bind_point(nb::module_& module) {
-  nb::class_<Point>(module, "Point")
-      .def(nb::init<Channel, Channel, nb::object>())
-      .def_prop_ro("act", &Point::act)
-      .def_prop_ro("grad", &Point::grad)
-      .def_prop_ro("state", &Point::state)
-      .def("observe", [](nb::pointer_and_handle<Point> self,
+void bind_site_pair(nb::module_& module) {
+  nb::class_<SitePair>(module, "SitePair")
+      .def(nb::init<Site, Site, nb::object>())
+      .def_prop_ro("value", &SitePair::value)
+      .def_prop_ro("gradient", &SitePair::gradient)
+      .def_prop_ro("state", &SitePair::state)
+      .def("observe", [](nb::pointer_and_handle<SitePair> self,
                          nb::handle tensor) { self.p->observe(self.h, tensor); })
       .def(
           "take_gradient",
-          [](const Point& self, std::uint32_t call, std::uint64_t step_token, nb::handle gradient) {
-            ExpectedGradient{self.grad(), call, step_token}.take(gradient);
+          [](const SitePair& self, std::uint32_t call, std::uint64_t step_token,
+             nb::handle gradient) {
+            ExpectedGradient{self.gradient(), call, step_token}.take(gradient);
           },
           nb::arg(), nb::arg(), nb::arg().none());
 }

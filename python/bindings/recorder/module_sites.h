@@ -6,20 +6,20 @@
 #include <optional>
 #include <string>
 
-#include "point.h"
+#include "site_pair.h"
 
 namespace tensortap::bindings {
 
 /// What one Recorder does around the calls of one module.
-class ModuleTap {
+class ModuleSites {
  public:
   /// Python's `on_inputs(args, kwargs)` takes the inputs, and `on_parts(output)` any output that is
   /// no plain tensor. Neither may refer to this object, since the collector cannot see through it.
-  ModuleTap(std::string name, Channel input, nanobind::object point, nanobind::object on_inputs,
-            nanobind::object on_parts);
+  ModuleSites(std::string name, Site input, nanobind::object output, nanobind::object on_inputs,
+              nanobind::object on_parts);
 
-  /// Before it takes the inputs, it runs `on_call(call, args, kwargs)` if `channel` is wanted.
-  void keep_calls(Channel channel, nanobind::object on_call);
+  /// Before it takes the inputs, it runs `on_call(call, args, kwargs)` if `site` is wanted.
+  void keep_calls(Site site, nanobind::object on_call);
 
   /// Whether this step needs anything of the module.
   bool active() noexcept;
@@ -37,12 +37,12 @@ class ModuleTap {
   [[nodiscard]] detail::Hooks& hooks() const noexcept { return input_.hooks(); }
 
   std::string name_;
-  Channel input_;
-  nanobind::object point_object_;
-  const Point* point_;
+  Site input_;
+  nanobind::object output_object_;
+  const SitePair* output_;
   nanobind::object on_inputs_;
   nanobind::object on_parts_;
-  std::optional<Channel> call_;
+  std::optional<Site> call_;
   nanobind::object on_call_;
 
   std::optional<std::uint64_t> selection_;  ///< for which the next three were worked out

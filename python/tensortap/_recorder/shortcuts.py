@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, TypeVar
 from tensortap import _recorder_ext
 from tensortap._capture import arguments, process
 from tensortap._capture.listeners import Listener
-from tensortap._capture.recorder import Recorder, being_compiled
+from tensortap._capture.recording import active_recording, recordings
 from tensortap._errors import BadValueError
+from tensortap._recorder import logged
+from tensortap._recorder.recorder import Recorder, being_compiled
 
 if TYPE_CHECKING:
     from torch.amp import GradScaler
@@ -32,23 +34,23 @@ def watch(
     A step begins when `model` is called and ends with the optimizer's update; without an optimizer
     each call is a step. The mode is `train` or `validate`, from `model.training`.
     """
-    from tensortap._torch.attachment import checked
+    from tensortap._torch.attachment import attach, checked
     from tensortap._torch.watcher import Watcher
 
     _, optimizers, _ = checked(model, optimizer, scaler)  # before the run is touched
     recorder = Recorder(path, listeners, config=config)
-    attachment = recorder._attach(model, optimizers, scaler)
+    attachment = attach(recorder._recording, model, optimizers, scaler)
     entries = [attachment.root]
     if not optimizers:  # `generate` calls an encoder by itself, before the whole model
         entries += [part for part in attachment.root.children() if list(part.parameters())]
-    recorder._watcher = Watcher(recorder, attachment, optimizers, [entries])
+    recorder._recording.finder = Watcher(recorder._recording, attachment, optimizers, [entries])
     return recorder
 
 
 def tap(name: str, tensor: T) -> T:
     """Offers `tensor` to the listeners as `act/<name>`, and later its gradient as
     `act_grad/<name>`. Returns `tensor` itself, and does nothing else outside a step."""
-    if process.recorders:
+    if recordings:
         if being_compiled():
             from tensortap._torch.compile import compiled
 
@@ -60,7 +62,7 @@ def tap(name: str, tensor: T) -> T:
 
 def log(name: str, value: object) -> None:
     """Stores a number, array or tensor whole at the active Recorder's step, if there is one."""
-    if process.recorders:
+    if recordings:
         if being_compiled():
             from tensortap._torch.compile import compiled
 
@@ -72,18 +74,21 @@ def log(name: str, value: object) -> None:
 def _tap(name: str, tensor: object) -> None:
     if not arguments.as_text(name, "name"):
         raise BadValueError("A tap's name is empty. Give one such as 'attention.scores'.")
-    recorder = process.active_recorder()
-    if recorder is not None and recorder._steps:
-        recorder._torch_places().tap(name, tensor)
+    if (recording := active_recording()) is not None and recording.steps:
+        from tensortap._torch.sites import sites_of
+
+        sites_of(recording).tap(name, tensor)
 
 
 def _log(name: str, value: object) -> None:
-    recorder = process.active_recorder()
-    if recorder is None or not (recorder._steps or recorder._watcher):
+    if (recording := active_recording()) is None:
         return
     if "torch" in sys.modules:
         from tensortap._torch.compat.autograd import recomputing
 
         if recomputing():
             return
-    recorder._log(name, value, None)
+    logged.log(recording, name, value, None)
+
+
+process.called_by_models += [tap.__code__, log.__code__]

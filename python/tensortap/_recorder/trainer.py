@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.amp import GradScaler
 
 from tensortap._capture import arguments, process
-from tensortap._capture.listeners import Listener, ListenersInUse
-from tensortap._capture.recorder import Recorder
+from tensortap._capture.listeners import Listener
+from tensortap._recorder.listeners_in_use import ListenersInUse
+from tensortap._recorder.recorder import Recorder
 
 
 class TrainerCapture:
@@ -45,7 +46,7 @@ class TrainerCapture:
     def _open(
         self, model: nn.Module, optimizers: Iterable[object] = (), scaler: Any = None
     ) -> None:
-        if self._recorder is None or self._recorder._closed:
+        if self._recorder is None or self._recorder._recording.closed:
             self._recorder = Recorder(self._path, self._listeners, config=self._layers)
             # A test after the training adds to the run, whatever became of an earlier job's.
             self._layers.append({"run.if_exists": "resume"})
@@ -57,27 +58,25 @@ class TrainerCapture:
             return
         cause = process.crash_cause(exception)
         if not cause and _would_not_resume(recorder):
-            self._end_steps()
-            for prefix in list(recorder._attachments):
-                recorder._attachments.pop(prefix).detach()
+            recorder._recording.detach()
             recorder.flush()
         else:
             self._recorder = None
-            recorder._close(cause)
+            recorder._recording.close(cause)
 
     def _open_step(self) -> tuple[int, str] | None:
-        return self._recorder._steps[-1] if self._recorder and self._recorder._steps else None
+        return steps[-1] if self._recorder and (steps := self._recorder._recording.steps) else None
 
     def _begin(self, step: int, mode: str) -> None:
         """Goes on with the step if it is open already, as for accumulated micro-batches."""
         if self._recorder is not None and self._open_step() != (step, mode):
             if mode == "train":
                 self._end_steps()
-            self._recorder._begin_step(step, mode)
+            self._recorder._recording.begin_step(step, mode)
 
     def _end(self) -> None:
         if self._recorder is not None:
-            self._recorder._end_step()
+            self._recorder._recording.end_step()
 
     def _end_steps(self) -> None:
         while self._open_step():
@@ -95,5 +94,5 @@ class TrainerCapture:
 def _would_not_resume(recorder: Recorder) -> bool:
     """TENSORTAP_CONFIG outranks our layer, and could have the next Recorder erase this one's
     records. Then this one stays open until the process exits."""
-    resumes = recorder._closed or recorder.get("run.if_exists").lower() == "resume"
+    resumes = recorder._recording.closed or recorder.get("run.if_exists").lower() == "resume"
     return bool(os.environ.get("TENSORTAP_CONFIG")) and not resumes

@@ -5,19 +5,19 @@
 #include <cstdint>
 #include <utility>
 
-#include "channel.h"
+#include "site.h"
 
 namespace tensortap::bindings {
 
-/// A place in a model's forward pass: `act/<name>` together with `act_grad/<name>`.
-class Point {
+/// The sites of a tensor of the forward pass and of its gradient, as `act/x` and `act_grad/x`.
+class SitePair {
  public:
-  Point(Channel act, Channel grad, nanobind::object state)
-      : act_(std::move(act)), grad_(std::move(grad)), state_(std::move(state)) {}
+  SitePair(Site value, Site gradient, nanobind::object state)
+      : value_(std::move(value)), gradient_(std::move(gradient)), state_(std::move(state)) {}
 
-  [[nodiscard]] const Channel& act() const noexcept { return act_; }
-  [[nodiscard]] const Channel& grad() const noexcept { return grad_; }
-  /// What the Python fallbacks remember about this place.
+  [[nodiscard]] const Site& value() const noexcept { return value_; }
+  [[nodiscard]] const Site& gradient() const noexcept { return gradient_; }
+  /// What the Python fallbacks remember about this pair.
   [[nodiscard]] const nanobind::object& state() const noexcept { return state_; }
 
   /// Takes the tensor, and arranges for its gradient to be taken. `self` owns this object.
@@ -26,8 +26,8 @@ class Point {
  private:
   [[nodiscard]] bool hook_plain_gradient(nanobind::handle tensor, std::uint32_t call) const;
 
-  Channel act_;
-  Channel grad_;
+  Site value_;
+  Site gradient_;
   nanobind::object state_;
 };
 

@@ -1,0 +1,101 @@
+#include "site.h"
+
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+#include <vector>
+
+#include "bindings.h"
+#include "pytorch.h"
+#include "value_view.h"
+
+namespace tensortap::bindings {
+namespace {
+
+using Shape = std::vector<std::int64_t>;
+
+thread_local PyObject* offered = nullptr;
+// Until some tensor has had attributes, a take has none to clear. Guarded by the GIL.
+bool attributes_in_use = false;
+
+template <typename View>
+void offer(const Site& site, nb::handle tensor, const View& view, detail::Take take) {
+  PyObject* const outer = std::exchange(offered, tensor.ptr());
+  site.hooks().take(*site.handle(), view, take);
+  offered = outer;
+}
+
+bool take_memory(const Site& site, nb::handle tensor, nb::handle memory, std::uint32_t call,
+                 bool provisional, std::uint8_t only) {
+  const ValueView view(memory);
+  if (view && site.handle() != nullptr) {
+    offer(site, tensor, *view, {.call = call, .only = only, .provisional = provisional});
+  }
+  return static_cast<bool>(view);
+}
+
+bool take_sparse(const Site& site, nb::handle tensor, const Shape& shape, nb::handle index_memory,
+                 nb::handle value_memory, std::uint32_t call, bool provisional) {
+  const ValueView indices(index_memory);
+  const ValueView values(value_memory);
+  if (!indices || !values) return false;
+  if (site.handle() != nullptr) {
+    offer(site, tensor, detail::SparseView{.shape = shape, .indices = *indices, .values = *values},
+          {.call = call, .provisional = provisional});
+  }
+  return true;
+}
+
+}  // namespace
+
+nb::handle offered_tensor() noexcept { return offered; }
+
+void Site::take(nb::handle tensor, std::uint32_t call, bool provisional) const {
+  if (due_outputs() == 0) return;
+  if (attributes_in_use) hooks_->set_attributes(*handle_, {});
+  if (TensorView view; view_plain_tensor(tensor, view)) {
+    offer(*this, tensor, view, {.call = call, .provisional = provisional});
+  } else {
+    hooks_->prepare_and_take(*handle_, {.call = call, .provisional = provisional}, [&] {
+      call_uncompiled(pytorch()->fallbacks.take, Site(*this), tensor, call, provisional);
+    });
+  }
+}
+
+void bind_site(nb::module_& module) {
+  module.attr("WANT_ALL") = int{detail::want_all};
+  module.attr("WANT_REDUCED") = detail::want_stats | detail::want_histogram;
+  module.attr("WANT_WEIGHTS") = int{detail::want_weights};
+  nb::class_<Site>(module, "Site")
+      .def("due_outputs", &Site::due_outputs)
+      .def("selected",
+           [](const Site& self) {
+             return self.handle() != nullptr && self.hooks().selected(*self.handle());
+           })
+      .def("next_call", &Site::next_call)
+      .def("take", &Site::take)
+      .def("take_memory", &take_memory)
+      .def("take_sparse", &take_sparse)
+      .def("set_attributes",
+           [](const Site& self, std::string_view json) {
+             attributes_in_use = true;
+             if (self.handle() != nullptr) self.hooks().set_attributes(*self.handle(), json);
+           })
+      .def("give_weights",
+           [](const Site& self, nb::handle memory) {
+             const ValueView view(memory);
+             if (view && self.handle() != nullptr) self.hooks().give_weights(*self.handle(), *view);
+           })
+      .def("step_token", [](const Site& self) { return self.hooks().step_token(); })
+      .def("skip",
+           [](const Site& self, std::string_view why, std::uint32_t call, bool provisional) {
+             if (self.handle() == nullptr) return;
+             self.hooks().skip(*self.handle(), why, {.call = call, .provisional = provisional});
+           })
+      .def("announce", [](const Site& self, std::string_view dtype, const Shape& shape) {
+        if (self.handle() != nullptr) self.hooks().announce(*self.handle(), dtype, shape);
+      });
+}
+
+}  // namespace tensortap::bindings
