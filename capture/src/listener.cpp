@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "engine.h"
+#include "tensortap/capture/engine.h"
 
 namespace tensortap {
 
@@ -25,9 +25,9 @@ Listener::Listener(detail::ListenerType type, Patterns patterns, ListenerOptions
 
 Outcome Listener::log(std::string_view name, const TensorView& value) noexcept {
   if (engine_ == nullptr) return Outcome::closed;
-  if (spec_.name.empty() || name.empty()) return engine_->log(name, value, std::nullopt);
+  if (spec_.name.empty() || name.empty()) return engine_->taker().log(name, value, std::nullopt);
   try {
-    return engine_->log(spec_.name + "/" + std::string(name), value, std::nullopt);
+    return engine_->taker().log(spec_.name + "/" + std::string(name), value, std::nullopt);
   } catch (const std::bad_alloc&) {
     return Outcome::name_too_long;
   }
@@ -38,7 +38,7 @@ std::optional<Outcome> detail::log_on_device(Listener& listener, std::string_vie
   if (listener.engine_ == nullptr) return Outcome::closed;
   const std::string& own = listener.spec_.name;
   const std::string prefix = own.empty() || name.empty() ? "" : own + "/";
-  return listener.engine_->log_on_device(prefix + std::string(name), value, std::nullopt);
+  return listener.engine_->taker().log_on_device(prefix + std::string(name), value, std::nullopt);
 }
 
 }  // namespace tensortap

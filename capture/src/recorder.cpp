@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "engine.h"
+#include "tensortap/capture/engine.h"
 
 namespace tensortap {
 
@@ -23,21 +23,25 @@ Recorder::~Recorder() {
   engine_->close(unwinding ? "an exception ended the trainer's Recorder" : "");
 }
 
-Scope Recorder::step(std::int64_t step, std::string_view mode) noexcept {
-  engine_->begin_step(step, mode);
+Scope Recorder::step(std::optional<std::int64_t> step, std::string_view mode) noexcept {
+  engine_->stepper().begin(step, mode);
   return {engine_, nullptr};
 }
 
+void Recorder::first_step(std::int64_t step) noexcept { engine_->stepper().set_first_step(step); }
+
 Outcome Recorder::record(std::string_view name, const TensorView& tensor) noexcept {
-  return engine_->record(name, tensor);
+  return engine_->taker().record(name, tensor);
 }
 
 Outcome Recorder::log(std::string_view name, const TensorView& value,
                       std::optional<std::int64_t> step) noexcept {
-  return engine_->log(name, value, step);
+  return engine_->taker().log(name, value, step);
 }
 
-Outcome Recorder::trigger(std::string_view reason) noexcept { return engine_->trigger(reason); }
+Outcome Recorder::trigger(std::string_view reason) noexcept {
+  return engine_->stepper().trigger(reason);
+}
 
 bool Recorder::flush() noexcept { return engine_->flush(); }
 
@@ -51,13 +55,13 @@ void Recorder::close() noexcept { engine_->close(""); }
 
 Scope::~Scope() {
   if (step_of_ && std::uncaught_exceptions() > exceptions_at_start_) {
-    step_of_->note_exception("an exception left the step");
+    step_of_->stepper().note_exception("an exception left the step");
   }
-  if (step_of_) step_of_->end_step();
+  if (step_of_) step_of_->stepper().end();
   if (restore_) restore_();
 }
 
-std::shared_ptr<detail::Hooks> detail::hooks_of(const Recorder& recorder) noexcept {
+std::shared_ptr<detail::Engine> detail::engine_of(const Recorder& recorder) noexcept {
   return recorder.engine_;
 }
 

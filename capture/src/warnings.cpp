@@ -20,4 +20,8 @@ void Warnings::show(std::string_view message) const {
   }
 }
 
+void Warnings::warn_of_failure(const char* what, const char* error) noexcept {
+  once(what, [&] { return std::string(what) + ": " + error; });
+}
+
 }  // namespace tensortap::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <mutex>
 #include <set>
@@ -23,7 +24,22 @@ class Warnings {
     }
   }
 
+  /// Runs `work`. If that throws, it warns once, beginning with `what`, and returns false.
+  template <typename Work>
+  bool guard(const char* what, const Work& work) noexcept {
+    try {
+      work();
+      return true;
+    } catch (const std::exception& error) {
+      warn_of_failure(what, error.what());
+    } catch (...) {
+      warn_of_failure(what, "an unknown exception");
+    }
+    return false;
+  }
+
  private:
+  void warn_of_failure(const char* what, const char* error) noexcept;
   bool is_first(std::string_view key);
   void show(std::string_view message) const;
 

@@ -199,6 +199,9 @@ SettingsStack::SettingsStack(const Config& config, std::span<const ListenerSpec>
   layers_->check_listener_count(merged.longest(listeners_setting()));
 }
 
+SettingsStack::SettingsStack(const SettingsStack& other)
+    : layers_(std::make_unique<Layers>(*other.layers_)) {}
+
 SettingsStack::~SettingsStack() = default;
 
 Settings SettingsStack::resolve(std::string_view mode) const {

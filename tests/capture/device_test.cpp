@@ -6,7 +6,7 @@
 
 #include "capture/late_gpu.h"
 #include "capture/recording.h"
-#include "tensortap/capture/hooks.h"
+#include "tensortap/capture/engine.h"
 
 namespace tensortap::testing {
 namespace {
@@ -18,12 +18,13 @@ struct Device : Recording {
   /// As a hook does. Stream 0 stands for the host.
   void take(Recorder& recorder, const std::string& name, const TensorView& view,
             std::uint64_t stream = 1, bool provisional = false) {
-    const auto hooks = detail::hooks_of(recorder);
-    detail::Site& site = *hooks->site(name);
+    const auto engine = detail::engine_of(recorder);
+    detail::Site& site = *engine->router().site(name);
     LateTensor tensor(gpu, stream, view);
-    if (stream == 0 || !hooks->take_on_device(site, tensor, {.provisional = provisional})) {
+    if (stream == 0 ||
+        !engine->taker().take_on_device(site, tensor, {.provisional = provisional})) {
       waits += stream != 0 ? 1 : 0;
-      hooks->take(site, view, {.provisional = provisional});
+      engine->taker().take(site, view, {.provisional = provisional});
     }
   }
 
@@ -218,7 +219,8 @@ TEST_F(Device, DuringAGraphCaptureNothingTouchesTheGpu) {
     gpu.capturing = true;
     take(recorder, "inside", small.view());
     LateTensor value(gpu, 1, small.view());
-    EXPECT_EQ(detail::hooks_of(recorder)->log_on_device("logged", value, {}), Outcome::dropped);
+    EXPECT_EQ(detail::engine_of(recorder)->taker().log_on_device("logged", value, {}),
+              Outcome::dropped);
   }
   EXPECT_FALSE(recorder.flush());
   gpu.capturing = false;

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "capture/recording.h"
-#include "tensortap/capture/hooks.h"
+#include "tensortap/capture/engine.h"
 #include "tensortap/core/file.h"
 
 namespace tensortap::testing {
@@ -68,14 +68,14 @@ TEST_F(Listening, NormsAddUpOverAStepEvenIfItIsEnteredAgain) {
 
 TEST_F(Listening, AProvisionalTakeIsReplacedByTheNext) {
   Recorder recorder = open({TensorListener("*"), StatsListener("*"), NormListener("*")});
-  const auto hooks = detail::hooks_of(recorder);
-  detail::Site& site = *hooks->site("grad/w");
+  const auto engine = detail::engine_of(recorder);
+  detail::Site& site = *engine->router().site("grad/w");
   {
     const Scope step = recorder.step(0);
-    hooks->take(site, three_four.view(), {.provisional = true});
-    hooks->settle();
-    hooks->take(site, three_four.view(), {.provisional = true});
-    hooks->take(site, twelve.view(), {.provisional = true});
+    engine->taker().take(site, three_four.view(), {.provisional = true});
+    engine->taker().flush_pending();
+    engine->taker().take(site, three_four.view(), {.provisional = true});
+    engine->taker().take(site, twelve.view(), {.provisional = true});
   }
   recorder.close();
   EXPECT_EQ(reader().load_all("grad/w", 0).size(), 1U);

@@ -21,7 +21,7 @@ class Listener;
 namespace detail {
 class DeviceTensor;
 class Engine;
-/// Hooks::log_on_device, under the listener's name.
+/// Taker::log_on_device, under the listener's name.
 std::optional<Outcome> log_on_device(Listener& listener, std::string_view name,
                                      DeviceTensor& value);
 }  // namespace detail

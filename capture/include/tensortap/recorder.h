@@ -21,8 +21,8 @@ namespace tensortap {
 class Recorder;
 
 namespace detail {
-class Hooks;
-std::shared_ptr<Hooks> hooks_of(const Recorder& recorder) noexcept;
+class Engine;
+std::shared_ptr<Engine> engine_of(const Recorder& recorder) noexcept;
 }  // namespace detail
 
 /// A step, or overridden settings, that ends when this is destroyed. May outlive its Recorder.
@@ -59,9 +59,13 @@ class Recorder {
   /// Closes. If an exception is unwinding the stack, the run's state becomes `crashed`.
   ~Recorder();
 
-  /// Begins a step. Steps may nest, as when validation runs inside a training step. An exception
-  /// that leaves one is a trigger.
-  Scope step(std::int64_t step, std::string_view mode = "train") noexcept;
+  /// Begins a step. With no number it is the next training step or, in another mode, the latest.
+  /// Steps may nest, as when validation runs inside a training step. An exception that leaves one
+  /// is a trigger. To go back to an earlier training step is a rollback, and begins a new attempt.
+  Scope step(std::optional<std::int64_t> step = std::nullopt,
+             std::string_view mode = "train") noexcept;
+  /// Where steps with no number begin: by default 0, or after the last step of earlier launches.
+  void first_step(std::int64_t step) noexcept;
 
   /// Offers a tensor to the listeners that are due and match `name`.
   Outcome record(std::string_view name, const TensorView& tensor) noexcept;
@@ -91,7 +95,7 @@ class Recorder {
   void close() noexcept;
 
  private:
-  friend std::shared_ptr<detail::Hooks> detail::hooks_of(const Recorder& recorder) noexcept;
+  friend std::shared_ptr<detail::Engine> detail::engine_of(const Recorder& recorder) noexcept;
   std::shared_ptr<detail::Engine> engine_;
   int exceptions_at_start_;
   bool owns_ = true;

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "engine.h"
+#include "tensortap/capture/engine.h"
 
 namespace tensortap::detail {
 namespace {

@@ -45,28 +45,42 @@ std::uint64_t choose_ring_size(const Settings& settings) {
 
 Session::Session(const fs::path& run, Rank rank, const SettingsStack& settings, const Host& host,
                  Warnings& warnings)
-    : run_(run.empty() ? run : fs::absolute(run)) {
+    : run_(run.empty() ? run : fs::absolute(run)), world_size_(rank.world_size) {
   const Settings values = settings.resolve("");
   if (!detail::records(values, rank.rank)) {
     stand_aside(rank, values, warnings);
     return;
   }
-  const fs::path program = find_writer(host.writer);
+  program_ = find_writer(host.writer);
   // Before anything is made or overwritten, unless recovery may yet make room.
   if (!holds_run(run_) || values.run_if_exists != IfExists::resume) choose_ring_size(values);
   rank_lock_ = claim_rank(run_, rank, values, host);
   attempt_.id.rank = rank.rank;
-  recover_earlier_attempts(program,
+  recover_earlier_attempts(program_,
                            std::max<std::chrono::nanoseconds>(values.ring_block_timeout, 10s));
-  const std::uint64_t ring_size = choose_ring_size(values);
+  open_attempt(settings, warnings, [] {});
+}
 
+Session::Session(Session& previous, const SettingsStack& settings, Warnings& warnings,
+                 const std::function<void()>& end_previous)
+    : run_(previous.run_),
+      program_(previous.program_),
+      world_size_(previous.world_size_),
+      rank_lock_(std::move(previous.rank_lock_)) {
+  attempt_.id.rank = previous.rank();
+  open_attempt(settings, warnings, end_previous);
+}
+
+void Session::open_attempt(const SettingsStack& settings, Warnings& warnings,
+                           const std::function<void()>& before_ring) {
   AttemptInfo info = describe_this_process();
-  info.world_size = rank.world_size;
+  info.world_size = world_size_;
   info.ring = fmt::format("{}{}-{}", wire::ring_name_prefix, info.trainer_pid, random_token());
   info.settings = settings.effective().dump(-1, ' ', false, Value::error_handler_t::replace);
-  attempt_ = create_attempt(run_, rank.rank, info);
+  attempt_ = create_attempt(run_, rank(), info);
   try {
-    start(program, info.ring, ring_size);
+    before_ring();
+    start(program_, info.ring, choose_ring_size(settings.resolve("")));
     save_settings(settings.to_yaml(), warnings);
   } catch (...) {
     if (writer_) writer_->kill();

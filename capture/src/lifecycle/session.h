@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -21,10 +22,15 @@ class Session {
   /// Throws Error, and then leaves no attempt, ring or writer behind.
   Session(const std::filesystem::path& run, Rank rank, const SettingsStack& settings,
           const Host& host, Warnings& warnings);
+  /// The attempt that follows `previous` on its rank. It calls `end_previous` once the new folder
+  /// is there and before it makes the ring, so the run never looks ended and never has two rings.
+  Session(Session& previous, const SettingsStack& settings, Warnings& warnings,
+          const std::function<void()>& end_previous);
 
   [[nodiscard]] const std::filesystem::path& run() const noexcept { return run_; }
   [[nodiscard]] const std::filesystem::path& folder() const noexcept { return attempt_.folder; }
   [[nodiscard]] int rank() const noexcept { return attempt_.id.rank; }
+  [[nodiscard]] int attempt() const noexcept { return attempt_.id.attempt; }
   /// False if `capture.ranks` leaves this rank out. It then has no folder and no writer.
   [[nodiscard]] bool records() const noexcept { return writer_.has_value(); }
   // NOLINTBEGIN(bugprone-unchecked-optional-access): the constructor sets both or throws
@@ -39,6 +45,8 @@ class Session {
   void close_after_fork() noexcept;
 
  private:
+  void open_attempt(const SettingsStack& settings, Warnings& warnings,
+                    const std::function<void()>& before_ring);
   void stand_aside(Rank rank, const Settings& settings, Warnings& warnings);
   void recover_earlier_attempts(const std::filesystem::path& program,
                                 std::chrono::nanoseconds patience);
@@ -48,6 +56,8 @@ class Session {
   void publish_without_writer(const std::string& writer_failure) noexcept;
 
   std::filesystem::path run_;
+  std::filesystem::path program_;  ///< the writer
+  int world_size_ = 1;
   Fd rank_lock_;
   NewAttempt attempt_;
   std::optional<ring::Memory> memory_;

@@ -12,7 +12,7 @@
 #include "reducers/norm_totals.h"
 #include "routing/planner.h"
 #include "routing/step_stack.h"
-#include "tensortap/capture/hooks.h"
+#include "tensortap/capture/taker.h"
 #include "transport/sender.h"
 
 namespace tensortap::detail {

@@ -24,7 +24,7 @@ std::size_t lowest(ListenerSet set) { return static_cast<std::size_t>(std::count
 
 void Budget::Meter::start(Budget& budget, const Plan& plan, ListenerSet listeners) noexcept {
   // A mode's first step pays for what is done only once.
-  if (metering || budget.steps_.surveying()) return;
+  if (metering || budget.steps_.is_discovery_step()) return;
   metering = true;
   budget_ = &budget;
   plan_ = &plan;

@@ -10,7 +10,7 @@
 #include "routing/allowances.h"
 #include "routing/planner.h"
 #include "routing/step_stack.h"
-#include "tensortap/capture/hooks.h"
+#include "tensortap/capture/taker.h"
 #include "tensortap/core/clock.h"
 #include "transport/sender.h"
 
@@ -74,7 +74,7 @@ class Budget {
     return outcome;
   }
 
-  /// See Hooks::prepare_and_take.
+  /// See Taker::prepare_and_take.
   void prepare_and_take(Site& site, Take take, const std::function<void()>& work);
 
  private:

@@ -15,6 +15,13 @@ std::uint64_t distance(std::int64_t from, std::int64_t to) noexcept {
 
 }  // namespace
 
+void CallCounter::clear() noexcept {
+  lock();
+  calls_ = 0;
+  history_.clear();
+  busy_.clear(std::memory_order_release);
+}
+
 void CallCounter::move_to(std::uint32_t mode, std::int64_t step) noexcept {
   try {
     if (calls_ > 0) remember_current();

@@ -14,13 +14,15 @@ namespace tensortap::detail {
 class CallCounter {
  public:
   std::uint32_t next(std::uint32_t mode, std::int64_t step) noexcept {
-    // Held for a few instructions, and contended only by threads that record the same name.
-    while (busy_.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+    lock();
     if (step != step_ || mode != mode_) move_to(mode, step);
     const std::uint32_t call = calls_++;
     busy_.clear(std::memory_order_release);
     return call;
   }
+
+  /// Every step counts from 0 again.
+  void clear() noexcept;
 
  private:
   /// Steps first, first + stride, ... last each had at least `calls` calls.
@@ -32,6 +34,10 @@ class CallCounter {
     std::uint32_t calls;
   };
 
+  // Held for a few instructions, and contended only by threads that record the same name.
+  void lock() noexcept {
+    while (busy_.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+  }
   void move_to(std::uint32_t mode, std::int64_t step) noexcept;
   void remember_current();
   void merge_oldest() noexcept;

@@ -23,6 +23,12 @@ void NameSurvey::announce(Site& site, std::string_view dtype,
   }
 }
 
+void NameSurvey::save_in(std::filesystem::path file) {
+  const std::scoped_lock lock(mutex_);
+  file_ = std::move(file);
+  saved_ = 0;
+}
+
 void NameSurvey::save() noexcept {
   try {
     const std::scoped_lock lock(mutex_);
@@ -36,6 +42,30 @@ void NameSurvey::save() noexcept {
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The writer reports a disk that takes nothing, and closing tries again.
   }
+}
+
+void NameSurvey::end_step(const Plan& plan, const std::string& mode) {
+  static const ListenerSpec unasked_for = default_listener();
+  save();
+  for (const ListenerSpec& listener : plan.listeners) {
+    const bool is_peek = plan.peek != 0 && &listener == &plan.listeners.back();
+    if (listener == unasked_for || is_peek) continue;
+    // Other modes may lack whole groups of names, such as gradients.
+    const bool typical =
+        listener.modes.empty() ? mode == "train" : listener.modes == std::vector{mode};
+    if (typical) report_unmatched(listener, false);
+    if (listener.modes.empty() || std::ranges::count(listener.modes, mode) > 0) {
+      const std::scoped_lock lock(mutex_);
+      listeners_.push_back(listener);
+    }
+  }
+}
+
+void NameSurvey::end_run() noexcept {
+  std::unique_lock lock(mutex_);
+  const std::vector<ListenerSpec> listeners = std::move(listeners_);
+  lock.unlock();
+  for (const ListenerSpec& listener : listeners) report_unmatched(listener, true);
 }
 
 void NameSurvey::report_unmatched(const ListenerSpec& listener, bool at_end) noexcept {

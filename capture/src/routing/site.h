@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "routing/call_counter.h"
 #include "tensortap/protocol/wire.h"
@@ -33,7 +32,6 @@ class Site {
   std::atomic<std::uint32_t> norm_labelled_from = ~std::uint32_t{0};
   /// By kind: the gap that the latest record joined, or null if that record was not dropped.
   std::array<std::atomic<wire::GapEntry*>, 3> open_gap{};
-  std::vector<wire::GapEntry*> latest_gaps;  ///< one for each kind, mode and reason
 
   // The Planner's.
   std::atomic<const Route*> route = nullptr;  ///< under the plan that last met this name

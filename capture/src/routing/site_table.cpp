@@ -48,4 +48,9 @@ SiteTable::Found SiteTable::find_or_add(std::string_view name) {
   return {&site};
 }
 
+void SiteTable::forget_calls() noexcept {
+  const std::scoped_lock lock(mutex_);
+  for (Site& site : sites_) site.calls.clear();
+}
+
 }  // namespace tensortap::detail

@@ -24,6 +24,8 @@ class SiteTable {
 
   SiteTable();
   Found find_or_add(std::string_view name);
+  /// Every name's calls count from 0 again.
+  void forget_calls() noexcept;
 
  private:
   /// Open addressing, at most half full, with a power of two of buckets.

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <string_view>
 
-#include "routing/planner.h"
-#include "routing/step_stack.h"
-#include "transport/sender.h"
+#include "routing/routing.h"
+#include "transport/journal.h"
 
 namespace tensortap::detail {
 
@@ -14,8 +12,8 @@ namespace tensortap::detail {
 /// begins and ends steps, and between outermost steps only.
 class Steering {
  public:
-  Steering(wire::Mailbox& mailbox, Planner& planner, StepStack& steps, Sender& sender) noexcept
-      : mailbox_(mailbox), planner_(planner), steps_(steps), sender_(sender) {}
+  Steering(wire::Mailbox& mailbox, Journal& journal, Routing& routing) noexcept
+      : mailbox_(mailbox), journal_(journal), routing_(routing) {}
 
   void before_step(std::int64_t step, std::string_view mode) noexcept {
     if (mailbox_.orders_given.load(std::memory_order_acquire) > taken_) [[unlikely]] {
@@ -27,9 +25,6 @@ class Steering {
       end_peek();
   }
 
-  /// Any thread may call it.
-  void note_compiled() noexcept { compiled_ = true; }
-
  private:
   void take_order(std::int64_t step, std::string_view mode) noexcept;
   void begin_peek(std::string_view name, std::string_view mode);
@@ -37,14 +32,12 @@ class Steering {
   void reply(bool done, std::string_view message) noexcept;
 
   wire::Mailbox& mailbox_;
-  Planner& planner_;
-  StepStack& steps_;
-  Sender& sender_;
+  Journal& journal_;
+  Routing& routing_;
   std::uint64_t taken_ = 0;
   std::int64_t step_ = 0;
   std::uint32_t mode_ = 0;
   bool peeking_ = false;
-  std::atomic<bool> compiled_ = false;
 };
 
 }  // namespace tensortap::detail

@@ -14,8 +14,8 @@ const Plan& idle_plan() {
 
 }  // namespace
 
-StepStack::StepStack(Planner& planner, Journal& journal) : planner_(planner), journal_(journal) {
-  outside_ = {.plan = &planner_.plan(""), .mode = journal_.intern("train")};
+StepStack::StepStack(Planner& planner, TextTable& texts) : planner_(planner), texts_(texts) {
+  outside_ = {.plan = &planner_.plan(""), .mode = texts_.intern("train")};
   publish();
 }
 
@@ -48,8 +48,8 @@ void StepStack::begin(std::int64_t number, std::string_view mode) {
     step.valid = true;
     plan_step(step);
     if (known->second == 0 && step.moment.plan->enabled) {
-      known->second = journal_.intern(mode);
-      step.surveys = true;
+      known->second = texts_.intern(mode);
+      step.discovers = true;
     }
     step.moment.mode = known->second;
   } catch (...) {
@@ -74,7 +74,7 @@ void StepStack::replan() {
   outside_.plan = &planner_.plan("");
   for (Step& step : steps_) {
     plan_step(step);
-    if (step.valid && step.moment.mode == 0) step.moment.mode = journal_.intern(step.mode);
+    if (step.valid && step.moment.mode == 0) step.moment.mode = texts_.intern(step.mode);
   }
   publish();
 }
@@ -106,6 +106,7 @@ bool StepStack::changes_mode(std::string_view mode) const {
 }
 
 void StepStack::publish() noexcept {
+  if (quiet_) return;
   const Moment& moment = steps_.empty() ? outside_ : steps_.back().moment;
   if (!steps_.empty() &&
       (moment.plan != last_selection_.plan || moment.due != last_selection_.due)) {
@@ -114,19 +115,39 @@ void StepStack::publish() noexcept {
   }
   if (!steps_.empty()) latest_step_ = moment.step;
   has_had_window_ |= moment.plan->windows != 0;
-  step_.store(moment.step, std::memory_order_relaxed);
-  mode_.store(moment.mode, std::memory_order_relaxed);
-  token_.store(moment.token, std::memory_order_relaxed);
-  surveying_.store(!steps_.empty() && steps_.back().surveys, std::memory_order_relaxed);
+  discovering_.store(!steps_.empty() && steps_.back().discovers, std::memory_order_relaxed);
   skipped_.store(steps_.empty() ? 0 : steps_.back().skipped, std::memory_order_relaxed);
-  due_.store(moment.due, std::memory_order_relaxed);
+  // A reader that sees any of the new parts also sees that the version has moved on.
+  const std::uint64_t version = version_.load(std::memory_order_relaxed);
+  version_.store(version + 1, std::memory_order_relaxed);
+  step_.store(moment.step, std::memory_order_release);
+  mode_.store(moment.mode, std::memory_order_release);
+  token_.store(moment.token, std::memory_order_release);
+  due_.store(moment.due, std::memory_order_release);
   plan_.store(moment.plan, std::memory_order_release);
+  version_.store(version + 2, std::memory_order_release);
+}
+
+void StepStack::forget_ended_steps() noexcept {
+  const std::scoped_lock lock(mutex_);
+  latest_by_mode_.clear();
 }
 
 void StepStack::go_quiet() noexcept {
+  const std::scoped_lock lock(mutex_);
+  quiet_ = true;
+  hide_step();
+}
+
+void StepStack::go_quiet_after_fork() noexcept {
+  version_ = 0;  // the parent may have been publishing
+  hide_step();
+}
+
+void StepStack::hide_step() noexcept {
   due_ = 0;
   token_ = 0;
-  surveying_ = false;
+  discovering_ = false;
   ++selection_token_;
 }
 

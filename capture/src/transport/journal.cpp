@@ -32,40 +32,30 @@ std::byte* Journal::append(wire::EntryType type, std::span<const std::byte> body
   return entry + sizeof(head);
 }
 
-std::uint32_t Journal::add_text(std::string_view text) noexcept {
-  return append(wire::EntryType::text, std::as_bytes(std::span(text))) != nullptr ? ++text_count_
-                                                                                  : 0;
-}
-
-std::uint32_t Journal::intern(std::string_view text) noexcept {
+bool Journal::make_known(std::uint32_t id) noexcept {
   const std::scoped_lock lock(mutex_);
-  try {
-    std::uint32_t& id = interned_[std::string(text)];
-    if (id == 0) id = add_text(text);
-    return id;
-  } catch (const std::bad_alloc&) {
-    return 0;
+  // The annex numbers its texts by their order, so the lower ones go in too.
+  for (; text_count_ < id; ++text_count_) {
+    const std::string_view text = texts_.text(text_count_ + 1);
+    if (append(wire::EntryType::text, std::as_bytes(std::span(text))) == nullptr) return false;
   }
+  return id != 0;
 }
 
-std::string Journal::interned(std::uint32_t id) {
-  const std::scoped_lock lock(mutex_);
-  const auto found =
-      std::ranges::find_if(interned_, [&](const auto& entry) { return entry.second == id; });
-  return id == 0 || found == interned_.end() ? "" : found->first;
-}
-
-std::uint32_t Journal::define_name(Site& site) noexcept {
-  const std::scoped_lock lock(mutex_);
-  if (site.name_id == 0) site.name_id = add_text(site.name);
-  return site.name_id;
+bool Journal::add_texts(Site& site, wire::Label& label) noexcept {
+  if (label.name == 0) site.name_id = label.name = texts_.intern(site.name);
+  if (!make_known(label.name)) label.name = 0;
+  if (!make_known(label.mode)) label.mode = 0;
+  return label.name != 0 && label.mode != 0 &&
+         (label.attributes == 0 || make_known(label.attributes));
 }
 
 wire::GapEntry* Journal::gap_for(Site& site, const wire::Label& label, wire::Reason reason) {
-  const auto latest = std::ranges::find_if(site.latest_gaps, [&](const wire::GapEntry* gap) {
+  std::vector<wire::GapEntry*>& gaps = latest_gaps_[&site];
+  const auto latest = std::ranges::find_if(gaps, [&](const wire::GapEntry* gap) {
     return gap->kind == label.kind && gap->mode == label.mode && gap->reason == reason;
   });
-  wire::GapEntry* last = latest == site.latest_gaps.end() ? nullptr : *latest;
+  wire::GapEntry* last = latest == gaps.end() ? nullptr : *latest;
   const wire::GapEntry* open = site.open_gap[static_cast<std::size_t>(label.kind)];
   // The budget skips every few steps for as long as the run lasts.
   const bool widens =
@@ -86,7 +76,7 @@ wire::GapEntry* Journal::gap_for(Site& site, const wire::Label& label, wire::Rea
   if (last != nullptr) {
     *latest = added;
   } else {
-    site.latest_gaps.push_back(added);
+    gaps.push_back(added);
   }
   return added;
 }

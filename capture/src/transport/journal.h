@@ -1,15 +1,19 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
 #include <span>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "routing/site.h"
 #include "tensortap/protocol/wire.h"
 #include "tensortap/ringbuffer/ring_memory.h"
+#include "text_table.h"
 
 namespace tensortap::detail {
 
@@ -17,19 +21,24 @@ namespace tensortap::detail {
 /// call it. It takes a lock, so it is for first uses and drops only.
 class Journal {
  public:
-  explicit Journal(ring::Memory& memory) noexcept : memory_(memory) {}
+  Journal(ring::Memory& memory, TextTable& texts) noexcept : memory_(memory), texts_(texts) {}
 
-  /// The id of a mode or of attributes, or 0 if shared memory is full.
-  std::uint32_t intern(std::string_view text) noexcept;
+  /// The id of attributes, or 0 without memory, and the inverse.
+  std::uint32_t intern(std::string_view text) noexcept { return texts_.intern(text); }
+  std::string interned(std::uint32_t id) { return std::string(texts_.text(id)); }
 
-  /// The inverse; empty text for 0. Slow.
-  std::string interned(std::uint32_t id);
-
-  /// The id of a name, or 0 if shared memory is full.
-  std::uint32_t name_id(Site& site) noexcept {
-    const std::uint32_t id = site.name_id.load(std::memory_order_acquire);
-    return id != 0 ? id : define_name(site);
+  /// Gives `label` the name of `site`, and lets the writer know the label's texts. False if memory
+  /// is full, and then a text that the writer does not know is 0.
+  bool name(Site& site, wire::Label& label) noexcept {
+    label.name = site.name_id.load(std::memory_order_relaxed);
+    const std::uint32_t highest = std::max({label.name, label.mode, label.attributes});
+    return (label.name != 0 && label.mode != 0 &&
+            highest <= text_count_.load(std::memory_order_acquire)) ||
+           add_texts(site, label);
   }
+
+  /// Lets the writer know the text with this id. False if memory is full.
+  bool make_known(std::uint32_t id) noexcept;
 
   /// Counts a record that was attempted as dropped.
   void drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;
@@ -47,21 +56,22 @@ class Journal {
   void close() noexcept;
 
  private:
-  [[gnu::noinline]] std::uint32_t define_name(Site& site) noexcept;
-  std::uint32_t add_text(std::string_view text) noexcept;
+  [[gnu::noinline]] bool add_texts(Site& site, wire::Label& label) noexcept;
   wire::GapEntry* gap_for(Site& site, const wire::Label& label, wire::Reason reason);
   /// Null if there is no room.
   std::byte* append(wire::EntryType type, std::span<const std::byte> body) noexcept;
 
   ring::Memory& memory_;
+  TextTable& texts_;
   std::mutex mutex_;
   bool closed_ = false;
   std::size_t size_ = 0;
   std::size_t allocated_ = 0;
-  std::uint32_t text_count_ = 0;
+  std::atomic<std::uint32_t> text_count_ = 0;
   std::size_t gap_count_ = 0;
   std::size_t trigger_count_ = 0;
-  std::unordered_map<std::string, std::uint32_t> interned_;
+  /// For each site, one for each kind, mode and reason.
+  std::unordered_map<const Site*, std::vector<wire::GapEntry*>> latest_gaps_;
 };
 
 }  // namespace tensortap::detail

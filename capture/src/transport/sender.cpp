@@ -66,11 +66,11 @@ void fill(std::span<std::byte> out, const Message& message, std::uint64_t offset
 
 }  // namespace
 
-Sender::Sender(Session& session, const Host& host, Warnings& warnings)
+Sender::Sender(Session& session, TextTable& texts, const Host& host, Warnings& warnings)
     : warnings_(warnings),
       mailbox_(wire::mailbox_of(session.memory().regions())),
       producer_(session.memory().regions()),
-      journal_(session.memory()),
+      journal_(session.memory(), texts),
       back_pressure_(session, producer_, host, warnings),
       fragment_size_(
           static_cast<std::uint32_t>(std::min(producer_.arena_size() / 8, largest_fragment) /
@@ -96,10 +96,10 @@ Outcome Sender::send_by(Site& site, Message& message, std::uint64_t size, FullPo
                         const Deliver& deliver) noexcept {
   wire::Label& label = message.label;
   label.ns_since_epoch = now_ns_since_epoch();
-  label.name = journal_.name_id(site);
+  const bool named = journal_.name(site, label);
   label.dimensions = static_cast<std::uint8_t>(message.shape.size());
   label.seq = mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
-  if (label.name == 0 || label.mode == 0) return drop(site, label, wire::Reason::no_memory);
+  if (!named) return drop(site, label, wire::Reason::no_memory);
   if (size > fragment_size_) return send_fragments(site, message, size, policy, deliver);
 
   label.prefix_words = prefix_words(label, size);
@@ -179,7 +179,7 @@ Outcome Sender::send_later(Site& site, Message& message, std::uint64_t size, Ful
 }
 
 Outcome Sender::give_up(Site& site, wire::Label label, wire::Reason reason) noexcept {
-  label.name = journal_.name_id(site);
+  journal_.name(site, label);
   mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
   return drop(site, label, reason);
 }

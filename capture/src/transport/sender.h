@@ -33,7 +33,7 @@ struct Room {
 /// Puts records in the ring, or counts them as dropped. Any thread may call it.
 class Sender {
  public:
-  Sender(Session& session, const Host& host, Warnings& warnings);
+  Sender(Session& session, TextTable& texts, const Host& host, Warnings& warnings);
 
   Outcome send(Site& site, Message& message, FullPolicy policy) noexcept;
   /// For `size` bytes that come later, in place of the parts. `keep` moves each Room away, to fill

@@ -37,31 +37,31 @@ struct Attached {
 /// All that is attached to one Recorder, whose step-end action owns it.
 class Attachment : public std::enable_shared_from_this<Attachment> {
  public:
-  explicit Attachment(const std::shared_ptr<Hooks>& hooks) : hooks_(hooks) {}
+  explicit Attachment(const std::shared_ptr<Engine>& engine) : engine_(engine) {}
 
-  static std::shared_ptr<Attachment> of(const std::shared_ptr<Hooks>& hooks);
+  static std::shared_ptr<Attachment> of(const std::shared_ptr<Engine>& engine);
 
-  void add(Hooks& hooks, const torch::nn::Module& module, const Optimizer* optimizer);
+  void add(Engine& engine, const torch::nn::Module& module, const Optimizer* optimizer);
 
   /// LibTorch's optimizers have no hooks. But a gradient that has just been accumulated has not
   /// been clipped, and the step's first one comes before any update.
   void after_accumulation(Site* gradient_site, const at::Tensor& parameter) {
-    const std::shared_ptr<Hooks> hooks = hooks_.lock();
-    if (!hooks || !hooks->any_due()) return;
-    offer_parameters_once(*hooks);
-    offer_weights(*hooks, gradient_site, parameter);
-    offer(*hooks, gradient_site, parameter.grad(), {.provisional = true});
+    const std::shared_ptr<Engine> engine = engine_.lock();
+    if (!engine || !engine->router().any_due()) return;
+    offer_parameters_once(*engine);
+    offer_weights(*engine, gradient_site, parameter);
+    offer(*engine, gradient_site, parameter.grad(), {.provisional = true});
   }
 
  private:
   using Group = std::map<std::string, Attached>;
 
   static Attached& add_to(Group& group, const std::string& name, const at::Tensor& tensor);
-  void at_step_end(Hooks& hooks);
-  void offer_parameters_once(Hooks& hooks) noexcept;
-  static void offer_state(Hooks& hooks, const std::string& name, Attached& parameter);
+  void at_step_end(Engine& engine);
+  void offer_parameters_once(Engine& engine) noexcept;
+  static void offer_state(Engine& engine, const std::string& name, Attached& parameter);
 
-  std::weak_ptr<Hooks> hooks_;
+  std::weak_ptr<Engine> engine_;
   // The steps whose parameters have been offered: the latest, which spares most hooks the lock,
   // those still open around it, and the last to end, which may be entered again.
   std::atomic<std::uint64_t> latest_served_{0};
@@ -110,17 +110,17 @@ class AccumulationHook final : public torch::autograd::PostAccumulateGradHook {
   std::unique_ptr<PostAccumulateGradHook> replaced_;
 };
 
-std::shared_ptr<Attachment> Attachment::of(const std::shared_ptr<Hooks>& hooks) {
+std::shared_ptr<Attachment> Attachment::of(const std::shared_ptr<Engine>& engine) {
   static std::mutex mutex;
   static std::vector<std::weak_ptr<Attachment>> all;
   const std::scoped_lock lock(mutex);
   std::erase_if(all, [](const auto& weak) { return weak.expired(); });
   for (const auto& weak : all) {
     auto known = weak.lock();
-    if (known && known->hooks_.lock() == hooks) return known;
+    if (known && known->engine_.lock() == engine) return known;
   }
-  auto created = std::make_shared<Attachment>(hooks);
-  hooks->at_step_end([created, owner = hooks.get()] { created->at_step_end(*owner); });
+  auto created = std::make_shared<Attachment>(engine);
+  engine->stepper().at_end([created, owner = engine.get()] { created->at_step_end(*owner); });
   all.push_back(created);
   return created;
 }
@@ -168,7 +168,7 @@ Attached& Attachment::add_to(Group& group, const std::string& name, const at::Te
   return entry->second;
 }
 
-void Attachment::add(Hooks& hooks, const torch::nn::Module& module, const Optimizer* optimizer) {
+void Attachment::add(Engine& engine, const torch::nn::Module& module, const Optimizer* optimizer) {
   const NamedTensors parameters = distinct(module.named_parameters());
   const NamedTensors buffers = distinct(module.named_buffers());
   const auto optimized = parameters_of(optimizer);
@@ -177,11 +177,11 @@ void Attachment::add(Hooks& hooks, const torch::nn::Module& module, const Optimi
   require_free_names(buffers_, buffers);
 
   for (const auto& [name, tensor] : buffers) {
-    add_to(buffers_, name, tensor).site = hooks.site("buffer/" + name);
+    add_to(buffers_, name, tensor).site = engine.router().site("buffer/" + name);
   }
   for (const auto& [name, tensor] : parameters) {
     Attached& parameter = add_to(parameters_, name, tensor);
-    parameter.site = hooks.site("param/" + name);
+    parameter.site = engine.router().site("param/" + name);
     // Where two optimizers share a model, each keeps its own parameters.
     if (optimizer == nullptr || parameter.optimizer == nullptr ||
         optimized.contains(tensor.unsafeGetTensorImpl())) {
@@ -189,41 +189,43 @@ void Attachment::add(Hooks& hooks, const torch::nn::Module& module, const Optimi
     }
     // A frozen parameter is hooked too, since it may be thawed later.
     if (tensor.is_leaf() && !tensor.is_inference()) {
-      AccumulationHook::install(tensor, weak_from_this(), hooks.site("grad/" + name));
+      AccumulationHook::install(tensor, weak_from_this(), engine.router().site("grad/" + name));
     }
   }
 }
 
-void Attachment::at_step_end(Hooks& hooks) {
-  if (!hooks.any_due()) return;
-  offer_parameters_once(hooks);
+void Attachment::at_step_end(Engine& engine) {
+  if (!engine.router().any_due()) return;
+  offer_parameters_once(engine);
   const std::scoped_lock lock(mutex_);
-  last_ended_ = hooks.step_token();
+  last_ended_ = engine.router().step_token();
   open_served_.erase(last_ended_);
   for (const auto& [name, buffer] : buffers_) {
-    offer(hooks, buffer.site, buffer.tensor(), {.provisional = true});
+    offer(engine, buffer.site, buffer.tensor(), {.provisional = true});
   }
 }
 
-void Attachment::offer_parameters_once(Hooks& hooks) noexcept {
-  const std::uint64_t step = hooks.step_token();
+void Attachment::offer_parameters_once(Engine& engine) noexcept {
+  const std::uint64_t step = engine.router().step_token();
   if (latest_served_.exchange(step) == step) return;
-  const bool with_values = hooks.surveying() || hooks.may_want("param/");
-  const bool with_state = hooks.surveying() || hooks.may_want("optim/");
+  const bool with_values =
+      engine.router().is_discovery_step() || engine.router().prefix_is_due("param/");
+  const bool with_state =
+      engine.router().is_discovery_step() || engine.router().prefix_is_due("optim/");
   if (!with_values && !with_state) return;
   try {
     const std::scoped_lock lock(mutex_);
     if (step == last_ended_ || !open_served_.insert(step).second) return;
     for (auto& [name, parameter] : parameters_) {
-      if (with_values) offer(hooks, parameter.site, parameter.tensor());
-      if (with_state) offer_state(hooks, name, parameter);
+      if (with_values) offer(engine, parameter.site, parameter.tensor());
+      if (with_state) offer_state(engine, name, parameter);
     }
   } catch (const std::exception& error) {
-    warn_of_failure(hooks, error);
+    warn_of_failure(engine, error);
   }
 }
 
-void Attachment::offer_state(Hooks& hooks, const std::string& name, Attached& parameter) {
+void Attachment::offer_state(Engine& engine, const std::string& name, Attached& parameter) {
   const at::Tensor tensor = parameter.tensor();
   if (parameter.optimizer == nullptr || !tensor.defined()) return;
   const auto& states = parameter.optimizer->state();
@@ -231,21 +233,22 @@ void Attachment::offer_state(Hooks& hooks, const std::string& name, Attached& pa
   if (found == states.end() || !found->second) return;
   const std::optional<NamedState> state = name_state(*found->second);
   if (!state) {
-    return hooks.warn_once("unknown optimizer",
-                           "optim/* is not captured, because this optimizer is not one of "
-                           "LibTorch's. Store its state with tensortap::log.");
+    return engine.warn_once("unknown optimizer",
+                            "optim/* is not captured, because this optimizer is not one of "
+                            "LibTorch's. Store its state with tensortap::log.");
   }
   for (const auto& [part, value] : *state) {
     if (!value.defined()) continue;
     const auto [site, added] = parameter.state_sites.try_emplace(part);
-    if (added) site->second = hooks.site("optim/" + name + ':' + std::string(part));
-    offer(hooks, site->second, value);
+    if (added) site->second = engine.router().site("optim/" + name + ':' + std::string(part));
+    offer(engine, site->second, value);
   }
 }
 
 void attach_module(Recorder& recorder, const torch::nn::Module& module,
                    const Optimizer* optimizer) {
-  if (const auto hooks = hooks_of(recorder)) Attachment::of(hooks)->add(*hooks, module, optimizer);
+  if (const auto engine = engine_of(recorder))
+    Attachment::of(engine)->add(*engine, module, optimizer);
 }
 
 }  // namespace

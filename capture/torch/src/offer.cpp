@@ -85,13 +85,13 @@ TensorView view_of(const at::Tensor& plain) {
   return view;
 }
 
-void take_sparse(Hooks& hooks, Site& site, const at::Tensor& tensor, Take take) {
+void take_sparse(Engine& engine, Site& site, const at::Tensor& tensor, Take take) {
   require_values(tensor);
   const Unobserved unobserved;
   const at::Tensor coalesced = (tensor.is_sparse() ? tensor : tensor.to_sparse()).coalesce();
   const at::Tensor indices = made_plain(coalesced._indices());
   const at::Tensor values = made_plain(coalesced._values());
-  hooks.take(site, SparseView{tensor.sizes(), view_of(indices), view_of(values)}, take);
+  engine.taker().take(site, SparseView{tensor.sizes(), view_of(indices), view_of(values)}, take);
 }
 
 /// LibTorch's messages go on with a stack trace.
@@ -102,50 +102,50 @@ std::string_view first_line(const std::exception& error) noexcept {
 
 }  // namespace
 
-void offer(Hooks& hooks, Site* site, const at::Tensor& tensor, Take take) noexcept {
+void offer(Engine& engine, Site* site, const at::Tensor& tensor, Take take) noexcept {
   if (!tensor.defined()) return;
-  if (!is_wanted(hooks, site)) return announce(hooks, site, tensor);
+  if (!is_wanted(engine, site)) return announce(engine, site, tensor);
   try {
     if (has_stream(tensor)) {
       StreamTensor value(tensor, dtype_from(tensor.scalar_type()));
-      if (hooks.take_on_device(*site, value, take)) return;
+      if (engine.taker().take_on_device(*site, value, take)) return;
     }
     if (is_plain(tensor)) {
-      hooks.take(*site, view_of(tensor), take);
+      engine.taker().take(*site, view_of(tensor), take);
     } else if (is_sparse_of_any_layout(tensor)) {
-      take_sparse(hooks, *site, tensor, take);
+      take_sparse(engine, *site, tensor, take);
     } else {
-      hooks.take(*site, view_of(made_plain(tensor)), take);
+      engine.taker().take(*site, view_of(made_plain(tensor)), take);
     }
   } catch (const std::exception& error) {
-    hooks.skip(*site, first_line(error), take);
+    engine.taker().skip(*site, first_line(error), take);
   }
 }
 
-void offer_weights(Hooks& hooks, Site* site, const at::Tensor& parameter) noexcept {
-  if (site == nullptr || (hooks.wanted(*site) & want_weights) == 0) return;
+void offer_weights(Engine& engine, Site* site, const at::Tensor& parameter) noexcept {
+  if (site == nullptr || (engine.router().wanted(*site) & want_weights) == 0) return;
   try {
     if (has_stream(parameter) && StreamTensor(parameter, {}).engine->capturing()) return;
-    hooks.give_weights(*site, view_of(made_plain(parameter)));
+    engine.taker().give_weights(*site, view_of(made_plain(parameter)));
   } catch (const std::exception&) {
     // The gradient is then stored whole.
   }
 }
 
-void announce(Hooks& hooks, Site* site, const at::Tensor& tensor) noexcept {
-  if (site == nullptr || !hooks.surveying()) return;
+void announce(Engine& engine, Site* site, const at::Tensor& tensor) noexcept {
+  if (site == nullptr || !engine.router().is_discovery_step()) return;
   const std::optional<DType> dtype = dtype_from(tensor.scalar_type());
   try {
-    hooks.announce(*site, dtype ? to_string(*dtype) : c10::toString(tensor.scalar_type()),
-                   tensor.is_nested() ? at::IntArrayRef{} : tensor.sizes());
+    engine.router().announce(*site, dtype ? to_string(*dtype) : c10::toString(tensor.scalar_type()),
+                             tensor.is_nested() ? at::IntArrayRef{} : tensor.sizes());
   } catch (const std::exception& error) {
-    warn_of_failure(hooks, error);
+    warn_of_failure(engine, error);
   }
 }
 
-void warn_of_failure(Hooks& hooks, const std::exception& error) noexcept {
+void warn_of_failure(Engine& engine, const std::exception& error) noexcept {
   const std::string_view cause = first_line(error);
-  hooks.warn_once(cause, "A tensor could not be hooked and is left out: " + std::string(cause));
+  engine.warn_once(cause, "A tensor could not be hooked and is left out: " + std::string(cause));
 }
 
 }  // namespace tensortap::detail
@@ -158,7 +158,7 @@ Outcome log(Recorder& recorder, std::string_view name, const at::Tensor& value,
   try {
     if (detail::has_stream(value)) {
       detail::StreamTensor on_device(value, detail::dtype_from(value.scalar_type()));
-      const auto started = detail::hooks_of(recorder)->log_on_device(name, on_device, step);
+      const auto started = detail::engine_of(recorder)->log_on_device(name, on_device, step);
       if (started) return *started;
     }
     return recorder.log(name, detail::view_of(detail::made_plain(value)), step);

@@ -2,25 +2,25 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "tensortap/capture/hooks.h"
+#include "tensortap/capture/engine.h"
 
 namespace tensortap::detail {
 
 /// Hands `tensor` to the listeners that want `site`, or counts it as skipped with the reason. If
 /// none does, only announces it. Ignores an undefined tensor.
-void offer(Hooks& hooks, Site* site, const at::Tensor& tensor, Take take = {}) noexcept;
+void offer(Engine& engine, Site* site, const at::Tensor& tensor, Take take = {}) noexcept;
 
 /// Hands over the parameter whose gradient `site` is, if its mask is still to be made from it.
-void offer_weights(Hooks& hooks, Site* site, const at::Tensor& parameter) noexcept;
+void offer_weights(Engine& engine, Site* site, const at::Tensor& parameter) noexcept;
 
 /// Tells the survey of the first step that `site` will hold something like `tensor`.
-void announce(Hooks& hooks, Site* site, const at::Tensor& tensor) noexcept;
+void announce(Engine& engine, Site* site, const at::Tensor& tensor) noexcept;
 
-inline bool is_wanted(Hooks& hooks, Site* site) noexcept {
-  return site != nullptr && hooks.wanted(*site) != 0;
+inline bool is_wanted(Engine& engine, Site* site) noexcept {
+  return site != nullptr && engine.router().wanted(*site) != 0;
 }
 
 /// Says, once, that hooking failed. The trainer goes on.
-void warn_of_failure(Hooks& hooks, const std::exception& error) noexcept;
+void warn_of_failure(Engine& engine, const std::exception& error) noexcept;
 
 }  // namespace tensortap::detail

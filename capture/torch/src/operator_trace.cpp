@@ -19,8 +19,8 @@ constexpr std::string_view aten = "aten::";
 const auto trace_slot = c10::DebugInfoKind::PRODUCER_INFO;
 
 struct TraceTarget : c10::DebugInfoBase {
-  explicit TraceTarget(std::shared_ptr<Hooks> target) : hooks(std::move(target)) {}
-  std::shared_ptr<Hooks> hooks;
+  explicit TraceTarget(std::shared_ptr<Engine> target) : engine(std::move(target)) {}
+  std::shared_ptr<Engine> engine;
 };
 
 const TraceTarget* current_target() {
@@ -35,24 +35,27 @@ bool gives_uninitialised_memory(std::string_view name) {
 }
 
 /// `name` is extended for each part of a tuple or a list.
-void offer_parts(const std::shared_ptr<Hooks>& hooks, std::string& name, const c10::IValue& value);
+void offer_parts(const std::shared_ptr<Engine>& engine, std::string& name,
+                 const c10::IValue& value);
 
 template <typename Values>
-void offer_each(const std::shared_ptr<Hooks>& hooks, std::string& name, const Values& values) {
+void offer_each(const std::shared_ptr<Engine>& engine, std::string& name, const Values& values) {
   const std::size_t stem = name.size();
   for (std::size_t index = 0; index < values.size(); ++index) {
     name.append(1, ':').append(std::to_string(index));
-    offer_parts(hooks, name, values[index]);
+    offer_parts(engine, name, values[index]);
     name.resize(stem);
   }
 }
 
-void offer_parts(const std::shared_ptr<Hooks>& hooks, std::string& name, const c10::IValue& value) {
-  if (value.isTensorList()) return offer_each(hooks, name, value.toListRef());
+void offer_parts(const std::shared_ptr<Engine>& engine, std::string& name,
+                 const c10::IValue& value) {
+  if (value.isTensorList()) return offer_each(engine, name, value.toListRef());
   if (!value.isTensor() || !value.toTensor().defined()) return;
   thread_local SiteCache<Site*> cache;
-  Site* site = cache.find(hooks, name, [&] { return hooks->site(name); });
-  if (site != nullptr) offer(*hooks, site, value.toTensor(), {.call = hooks->next_call(*site)});
+  Site* site = cache.find(engine, name, [&] { return engine->router().site(name); });
+  if (site != nullptr)
+    offer(*engine, site, value.toTensor(), {.call = engine->router().next_call(*site)});
 }
 
 std::unique_ptr<at::ObserverContext> enter_operator(const at::RecordFunction& function) {
@@ -65,7 +68,8 @@ void leave_operator(const at::RecordFunction& function, at::ObserverContext* /*u
   if (!operator_name.starts_with(aten) || --operator_depth != 0) return;
   operator_name.remove_prefix(aten.size());
   const TraceTarget* target = current_target();
-  if (target == nullptr || !target->hooks->any_due() || gives_uninitialised_memory(operator_name)) {
+  if (target == nullptr || !target->engine->router().any_due() ||
+      gives_uninitialised_memory(operator_name)) {
     return;
   }
   try {
@@ -74,10 +78,10 @@ void leave_operator(const at::RecordFunction& function, at::ObserverContext* /*u
     thread_local std::string name;
     name.assign("op/").append(operator_name);
     const std::vector<c10::IValue>& outputs = function.outputs();
-    if (outputs.size() == 1) return offer_parts(target->hooks, name, outputs.front());
-    offer_each(target->hooks, name, outputs);
+    if (outputs.size() == 1) return offer_parts(target->engine, name, outputs.front());
+    offer_each(target->engine, name, outputs);
   } catch (const std::exception& error) {
-    warn_of_failure(*target->hooks, error);
+    warn_of_failure(*target->engine, error);
   }
 }
 
@@ -88,9 +92,9 @@ namespace tensortap {
 
 class OperatorTrace::Installed {
  public:
-  explicit Installed(std::shared_ptr<detail::Hooks> hooks)
+  explicit Installed(std::shared_ptr<detail::Engine> engine)
       : callback_(detail::current_target() == nullptr ? add_callback() : none),
-        target_(detail::trace_slot, std::make_shared<detail::TraceTarget>(std::move(hooks))) {}
+        target_(detail::trace_slot, std::make_shared<detail::TraceTarget>(std::move(engine))) {}
   Installed(const Installed&) = delete;
   Installed& operator=(const Installed&) = delete;
   ~Installed() {
@@ -113,9 +117,9 @@ class OperatorTrace::Installed {
 };
 
 OperatorTrace::OperatorTrace(Recorder& recorder) {
-  std::shared_ptr<detail::Hooks> hooks = detail::hooks_of(recorder);
-  if (hooks && (hooks->step_token() == 0 || hooks->may_want("op/"))) {
-    installed_ = std::make_unique<Installed>(std::move(hooks));
+  std::shared_ptr<detail::Engine> engine = detail::engine_of(recorder);
+  if (engine && (engine->router().step_token() == 0 || engine->router().prefix_is_due("op/"))) {
+    installed_ = std::make_unique<Installed>(std::move(engine));
   }
 }
 

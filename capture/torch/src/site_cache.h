@@ -6,7 +6,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "tensortap/capture/hooks.h"
+#include "tensortap/capture/engine.h"
 
 namespace tensortap::detail {
 
@@ -17,9 +17,9 @@ class SiteCache {
  public:
   /// `resolve()` gives the sites of a name that this cache has not seen with these `hooks`.
   template <typename Resolve>
-  Sites& find(const std::shared_ptr<Hooks>& hooks, std::string_view name, Resolve resolve) {
-    if (owner_.owner_before(hooks) || hooks.owner_before(owner_)) {
-      owner_ = hooks;
+  Sites& find(const std::shared_ptr<Engine>& engine, std::string_view name, Resolve resolve) {
+    if (owner_.owner_before(engine) || engine.owner_before(owner_)) {
+      owner_ = engine;
       sites_.clear();
     }
     if (const auto found = sites_.find(name); found != sites_.end()) return found->second;
@@ -34,7 +34,7 @@ class SiteCache {
   struct Hash : std::hash<std::string_view> {
     using is_transparent = void;
   };
-  std::weak_ptr<Hooks> owner_;
+  std::weak_ptr<Engine> owner_;
   std::unordered_map<std::string, Sites, Hash, std::equal_to<>> sites_;
 };
 

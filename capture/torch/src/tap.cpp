@@ -17,14 +17,14 @@ using torch::autograd::variable_list;
 
 /// Where the gradient of one call of `tap` belongs.
 struct Destination {
-  std::weak_ptr<Hooks> hooks;
+  std::weak_ptr<Engine> engine;
   Site* site;
   std::uint32_t call;
   std::uint64_t step_token;
 
   /// Null once the step of the forward pass has ended.
-  [[nodiscard]] std::shared_ptr<Hooks> open() const {
-    std::shared_ptr<Hooks> locked = hooks.lock();
+  [[nodiscard]] std::shared_ptr<Engine> open() const {
+    std::shared_ptr<Engine> locked = engine.lock();
     return locked && locked->step_token() == step_token ? locked : nullptr;
   }
 };
@@ -50,12 +50,13 @@ class GradientHook : public torch::autograd::FunctionPreHook {
         destination_(std::move(destination)) {}
 
   variable_list operator()(const variable_list& gradients) final {
-    const std::shared_ptr<Hooks> hooks = destination_.open();
-    if (hooks && gradients[output_number_].defined()) {
+    const std::shared_ptr<Engine> engine = destination_.open();
+    if (engine && gradients[output_number_].defined()) {
       try {
-        deliver(*hooks, *destination_.site, gradients[output_number_], {.call = destination_.call});
+        deliver(*engine, *destination_.site, gradients[output_number_],
+                {.call = destination_.call});
       } catch (const std::exception& error) {
-        warn_of_failure(*hooks, error);
+        warn_of_failure(*engine, error);
       }
     }
     return gradients;
@@ -64,8 +65,8 @@ class GradientHook : public torch::autograd::FunctionPreHook {
   [[nodiscard]] bool expired() const { return destination_.open() == nullptr; }
 
  private:
-  virtual void deliver(Hooks& hooks, Site& site, const at::Tensor& gradient, Take take) {
-    offer(hooks, &site, gradient, take);
+  virtual void deliver(Engine& engine, Site& site, const at::Tensor& gradient, Take take) {
+    offer(engine, &site, gradient, take);
   }
 
   std::size_t output_number_;
@@ -81,8 +82,8 @@ class ViewHook final : public GradientHook {
       : GradientHook(view, std::move(destination)), watch_(view) {}
 
  private:
-  void deliver(Hooks& hooks, Site& site, const at::Tensor& gradient, Take take) override {
-    if (!watch_.written()) offer(hooks, &site, gradient, take);
+  void deliver(Engine& engine, Site& site, const at::Tensor& gradient, Take take) override {
+    if (!watch_.written()) offer(engine, &site, gradient, take);
   }
 
   WriteWatch watch_;
@@ -101,16 +102,17 @@ class BaseHook final : public GradientHook {
   }
 
  private:
-  void deliver(Hooks& hooks, Site& site, const at::Tensor& gradient, Take take) override {
+  void deliver(Engine& engine, Site& site, const at::Tensor& gradient, Take take) override {
     if (!watch_.written()) return;
     if (!shape_) {
-      return hooks.skip(site,
-                        "it is the gradient of a slice or permutation that was then changed in "
-                        "place; tap a clone of it, or use the out-of-place operator",
-                        take);
+      return engine.taker().skip(
+          site,
+          "it is the gradient of a slice or permutation that was then changed in "
+          "place; tap a clone of it, or use the out-of-place operator",
+          take);
     }
     const at::DisableRecordFunctionGuard no_trace;
-    offer(hooks, &site, gradient.detach().reshape(*shape_), take);
+    offer(engine, &site, gradient.detach().reshape(*shape_), take);
   }
 
   WriteWatch watch_;
@@ -142,33 +144,33 @@ struct TapSites {
   Site* gradient = nullptr;
 };
 
-TapSites sites_of_tap(const std::shared_ptr<Hooks>& hooks, std::string_view name) {
+TapSites sites_of_tap(const std::shared_ptr<Engine>& engine, std::string_view name) {
   thread_local SiteCache<TapSites> cache;
-  return cache.find(hooks, name, [&] {
+  return cache.find(engine, name, [&] {
     if (name.empty()) {
-      hooks->warn_once("tap without a name", describe(Outcome::empty_name));
+      engine->warn_once("tap without a name", describe(Outcome::empty_name));
       return TapSites{};
     }
-    return TapSites{hooks->site("act/" + std::string(name)),
-                    hooks->site("act_grad/" + std::string(name))};
+    return TapSites{engine->router().site("act/" + std::string(name)),
+                    engine->router().site("act_grad/" + std::string(name))};
   });
 }
 
-void tap_due(const std::shared_ptr<Hooks>& hooks, std::string_view name,
+void tap_due(const std::shared_ptr<Engine>& engine, std::string_view name,
              const at::Tensor& tensor) noexcept {
   try {
-    const TapSites sites = sites_of_tap(hooks, name);
+    const TapSites sites = sites_of_tap(engine, name);
     if (sites.activation == nullptr || !tensor.defined()) return;
-    const std::uint32_t call = hooks->next_call(*sites.activation);
-    offer(*hooks, sites.activation, tensor, {.call = call});
+    const std::uint32_t call = engine->router().next_call(*sites.activation);
+    offer(*engine, sites.activation, tensor, {.call = call});
     if (!tensor.requires_grad() || !c10::GradMode::is_enabled()) return;
-    if (is_wanted(*hooks, sites.gradient)) {
-      hook_gradient(tensor, {hooks, sites.gradient, call, hooks->step_token()});
+    if (is_wanted(*engine, sites.gradient)) {
+      hook_gradient(tensor, {engine, sites.gradient, call, engine->router().step_token()});
     } else {
-      announce(*hooks, sites.gradient, tensor);
+      announce(*engine, sites.gradient, tensor);
     }
   } catch (const std::exception& error) {
-    warn_of_failure(*hooks, error);
+    warn_of_failure(*engine, error);
   }
 }
 
@@ -178,15 +180,16 @@ void tap_due(const std::shared_ptr<Hooks>& hooks, std::string_view name,
 namespace tensortap {
 
 at::Tensor tap(Recorder& recorder, std::string_view name, at::Tensor tensor) noexcept {
-  const std::shared_ptr<detail::Hooks> hooks = detail::hooks_of(recorder);
-  if (hooks && hooks->any_due()) detail::tap_due(hooks, name, tensor);
+  const std::shared_ptr<detail::Engine> engine = detail::engine_of(recorder);
+  if (engine && engine->router().any_due()) detail::tap_due(engine, name, tensor);
   return tensor;
 }
 
 at::Tensor tap_sequential(Recorder& recorder, torch::nn::SequentialImpl& sequential,
                           const at::Tensor& input, std::string_view path) {
-  const std::shared_ptr<detail::Hooks> hooks = detail::hooks_of(recorder);
-  if (!hooks || !hooks->any_due() || sequential.is_empty()) return sequential.forward(input);
+  const std::shared_ptr<detail::Engine> engine = detail::engine_of(recorder);
+  if (!engine || !engine->router().any_due() || sequential.is_empty())
+    return sequential.forward(input);
 
   const auto children = sequential.named_children();
   std::string name = path.empty() ? std::string() : std::string(path) + '.';
@@ -196,7 +199,7 @@ at::Tensor tap_sequential(Recorder& recorder, torch::nn::SequentialImpl& sequent
   for (torch::nn::AnyModule& module : sequential) {
     value = value ? module.any_forward(std::move(*value)) : module.any_forward(input);
     name.replace(stem, std::string::npos, (child++)->key());
-    if (const auto* output = value->try_get<at::Tensor>()) detail::tap_due(hooks, name, *output);
+    if (const auto* output = value->try_get<at::Tensor>()) detail::tap_due(engine, name, *output);
   }
   return value->get<at::Tensor>();
 }

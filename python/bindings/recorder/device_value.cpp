@@ -156,7 +156,7 @@ void bind_device_value(nb::module_& module) {
       .def("take", [](DeviceValue& self, const Site& site, std::uint32_t call, bool provisional,
                       std::uint8_t only) {
         return site.handle() == nullptr ||
-               site.hooks().take_on_device(
+               site.engine().taker().take_on_device(
                    *site.handle(), self, {.call = call, .only = only, .provisional = provisional});
       });
 }

@@ -26,38 +26,41 @@ void ModuleSites::keep_calls(Site site, nb::object on_call) {
 }
 
 bool ModuleSites::active() noexcept {
-  if (!hooks().any_due()) return false;
-  if (const std::uint64_t selection = hooks().selection_token(); selection != selection_) {
+  if (!engine().router().any_due()) return false;
+  if (const std::uint64_t selection = engine().router().selection_token();
+      selection != selection_) {
     selection_ = selection;
-    shield(hooks(), [this] {
-      const auto parts = [this](const char* kind) { return hooks().may_want(kind + name_ + ":"); };
+    shield(engine(), [this] {
+      const auto parts = [this](const char* kind) {
+        return engine().router().prefix_is_due(kind + name_ + ":");
+      };
       calls_ = call_ && call_->due_outputs() != 0;
       inputs_ = input_.due_outputs() != 0 || parts("input/");
       outputs_ = output_->value().due_outputs() != 0 || output_->gradient().due_outputs() != 0 ||
                  parts("act/") || parts("act_grad/");
     });
   }
-  return inputs_ || outputs_ || hooks().surveying();
+  return inputs_ || outputs_ || engine().router().is_discovery_step();
 }
 
 void ModuleSites::take_inputs(nb::handle args, nb::handle kwargs) const noexcept {
   if (calls_) {
-    shield(hooks(), [&] {
+    shield(engine(), [&] {
       if (!call_ || pytorch()->in_backward()) return;  // or else it is recomputed
       const std::uint32_t call = call_->next_call();
-      hooks().prepare_and_take(*call_->handle(), {.call = call},
-                               [&] { call_uncompiled(on_call_, call, args, kwargs); });
+      engine().taker().prepare_and_take(*call_->handle(), {.call = call},
+                                        [&] { call_uncompiled(on_call_, call, args, kwargs); });
     });
   }
-  shield(hooks(), [&] { call_uncompiled(on_inputs_, args, kwargs); });
+  shield(engine(), [&] { call_uncompiled(on_inputs_, args, kwargs); });
 }
 
 void ModuleSites::take_output(nb::handle output) noexcept {
   called = true;
-  shield(hooks(), [&] {
+  shield(engine(), [&] {
     if (pytorch()->is_plain(output)) {
       output_->observe(output_object_, output);
-    } else if (outputs_ || hooks().surveying()) {
+    } else if (outputs_ || engine().router().is_discovery_step()) {
       call_uncompiled(on_parts_, output);
     }
   });

@@ -24,7 +24,9 @@ class ModuleSites {
   /// Whether this step needs anything of the module.
   bool active() noexcept;
   /// This and `take_output` need `active()` to be true.
-  [[nodiscard]] bool wants_inputs() const noexcept { return inputs_ || hooks().surveying(); }
+  [[nodiscard]] bool wants_inputs() const noexcept {
+    return inputs_ || engine().router().is_discovery_step();
+  }
   void take_inputs(nanobind::handle args, nanobind::handle kwargs) const noexcept;
   void take_output(nanobind::handle output) noexcept;
 
@@ -34,7 +36,7 @@ class ModuleSites {
   bool called = false;
 
  private:
-  [[nodiscard]] detail::Hooks& hooks() const noexcept { return input_.hooks(); }
+  [[nodiscard]] detail::Engine& engine() const noexcept { return input_.engine(); }
 
   std::string name_;
   Site input_;

@@ -87,10 +87,10 @@ struct Session {
           const nb::bytes& writer, std::optional<int> rank, std::optional<int> world_size)
       : recorder(text(path), Listeners(listeners.begin(), listeners.end()), config_from(layers),
                  python_host(writer, rank, world_size)),
-        hooks(detail::hooks_of(recorder)) {}
+        engine(detail::engine_of(recorder)) {}
 
   Recorder recorder;
-  std::shared_ptr<detail::Hooks> hooks;
+  std::shared_ptr<detail::Engine> engine;
 };
 
 struct Overrides {
@@ -161,9 +161,19 @@ void bind_recording(nb::class_<Session>& session) {
                     std::optional<int>, std::optional<int>>(),
            nb::arg("path"), nb::arg("listeners"), nb::arg("layers"), nb::arg("writer"),
            nb::arg("rank"), nb::arg("world_size"))
-      .def("begin_step", [](Session& self, std::int64_t step,
-                            const nb::bytes& mode) { self.hooks->begin_step(step, text(mode)); })
-      .def("end_step", [](Session& self) { self.hooks->end_step(); })
+      .def(
+          "begin_step",
+          [](Session& self, std::optional<std::int64_t> step, const nb::bytes& mode) {
+            return self.engine->stepper().begin(step, text(mode));
+          },
+          nb::arg().none(), nb::arg())
+      .def("set_first_step",
+           [](Session& self, std::int64_t step) { self.recorder.first_step(step); })
+      .def("next_training_step",
+           [](Session& self) { return self.engine->stepper().next_training_step(); })
+      .def("expect_updates", [](Session& self) { self.engine->stepper().expect_updates(); })
+      .def("note_update", [](Session& self) { self.engine->stepper().note_update(); })
+      .def("end_step", [](Session& self) { self.engine->stepper().end(); })
       .def(
           "log",
           [](Session& self, std::optional<std::int64_t> step, const nb::bytes& name,
@@ -172,7 +182,7 @@ void bind_recording(nb::class_<Session>& session) {
                 value,
                 [&](const TensorView& view) { return self.recorder.log(text(name), view, step); },
                 [&](DeviceValue& tensor) {
-                  return self.hooks->log_on_device(text(name), tensor, step);
+                  return self.engine->taker().log_on_device(text(name), tensor, step);
                 });
           },
           nb::arg("step"), nb::arg("name"), nb::arg("value"))
@@ -183,10 +193,10 @@ void bind_recording(nb::class_<Session>& session) {
            })
       .def("note_exception",
            [](Session& self, const nb::bytes& description) {
-             self.hooks->note_exception(text(description));
+             self.engine->stepper().note_exception(text(description));
            })
       .def("flush", [](Session& self) { return self.recorder.flush(); })
-      .def("close", [](Session& self, const nb::bytes& cause) { self.hooks->close(text(cause)); });
+      .def("close", [](Session& self, const nb::bytes& cause) { self.engine->close(text(cause)); });
 }
 
 void bind_settings(nb::module_& module, nb::class_<Session>& session) {
@@ -218,24 +228,26 @@ void bind_settings(nb::module_& module, nb::class_<Session>& session) {
 void bind_hooks(nb::class_<Session>& session) {
   session
       .def("site",
-           [](Session& self, const nb::bytes& name) { return Site(self.hooks, text(name)); })
-      .def("any_due", [](Session& self) { return self.hooks->any_due(); })
-      .def("is_discovery_step", [](Session& self) { return self.hooks->surveying(); })
-      .def("selection_token", [](Session& self) { return self.hooks->selection_token(); })
-      .def(
-          "prefix_is_due",
-          [](Session& self, const nb::bytes& prefix) { return self.hooks->may_want(text(prefix)); })
+           [](Session& self, const nb::bytes& name) { return Site(self.engine, text(name)); })
+      .def("any_due", [](Session& self) { return self.engine->router().any_due(); })
+      .def("is_discovery_step",
+           [](Session& self) { return self.engine->router().is_discovery_step(); })
+      .def("selection_token", [](Session& self) { return self.engine->router().selection_token(); })
+      .def("prefix_is_due",
+           [](Session& self, const nb::bytes& prefix) {
+             return self.engine->router().prefix_is_due(text(prefix));
+           })
       .def("prefix_is_selected",
            [](Session& self, const nb::bytes& prefix) {
-             return self.hooks->may_select(text(prefix));
+             return self.engine->router().prefix_is_selected(text(prefix));
            })
-      .def("note_compiled", [](Session& self) { self.hooks->note_compiled(); })
-      .def("flush_pending_gradients", [](Session& self) { self.hooks->settle(); })
+      .def("note_compiled", [](Session& self) { self.engine->router().note_compiled(); })
+      .def("flush_pending_gradients", [](Session& self) { self.engine->taker().flush_pending(); })
       .def("warn_once", [](Session& self, std::string_view key,
-                           std::string_view message) { self.hooks->warn_once(key, message); })
+                           std::string_view message) { self.engine->warn_once(key, message); })
       .def("shield", [](Session& self, nb::handle function, const nb::args& arguments) {
         nb::object result = nb::none();
-        shield(*self.hooks, [&] { result = call_uncompiled(function, *arguments); });
+        shield(*self.engine, [&] { result = call_uncompiled(function, *arguments); });
         return result;
       });
 }

@@ -39,16 +39,16 @@ std::string describe_failure() {
   }
 }
 
-void report_failure(detail::Hooks& hooks) noexcept {
+void report_failure(detail::Engine& engine) noexcept {
   try {
     const std::string failure = describe_failure();
     if (failure.empty()) return;
     // The text can differ at every step, so only its start tells failures apart.
-    hooks.warn_once(
+    engine.warn_once(
         "hook failed: " + failure.substr(0, failure.find(':')),
         "A capture hook failed, so some tensors are missing; training goes on. " + failure);
   } catch (...) {
-    hooks.warn_once("hook failed", "A capture hook ran out of memory; training goes on.");
+    engine.warn_once("hook failed", "A capture hook ran out of memory; training goes on.");
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "tensortap/capture/hooks.h"
+#include "tensortap/capture/engine.h"
 
 namespace tensortap::bindings {
 
@@ -13,15 +13,15 @@ namespace tensortap::bindings {
 std::string describe_failure();
 
 /// Inside a `catch`: turns the exception into a warning.
-void report_failure(detail::Hooks& hooks) noexcept;
+void report_failure(detail::Engine& engine) noexcept;
 
 /// Runs `work` inside a hook, where nothing may raise into the trainer.
 template <typename Work>
-void shield(detail::Hooks& hooks, const Work& work) noexcept {
+void shield(detail::Engine& engine, const Work& work) noexcept {
   try {
     work();
   } catch (...) {
-    report_failure(hooks);
+    report_failure(engine);
   }
 }
 

@@ -22,7 +22,7 @@ bool attributes_in_use = false;
 template <typename View>
 void offer(const Site& site, nb::handle tensor, const View& view, detail::Take take) {
   PyObject* const outer = std::exchange(offered, tensor.ptr());
-  site.hooks().take(*site.handle(), view, take);
+  site.engine().taker().take(*site.handle(), view, take);
   offered = outer;
 }
 
@@ -53,11 +53,11 @@ nb::handle offered_tensor() noexcept { return offered; }
 
 void Site::take(nb::handle tensor, std::uint32_t call, bool provisional) const {
   if (due_outputs() == 0) return;
-  if (attributes_in_use) hooks_->set_attributes(*handle_, {});
+  if (attributes_in_use) engine_->taker().set_attributes(*handle_, {});
   if (TensorView view; view_plain_tensor(tensor, view)) {
     offer(*this, tensor, view, {.call = call, .provisional = provisional});
   } else {
-    hooks_->prepare_and_take(*handle_, {.call = call, .provisional = provisional}, [&] {
+    engine_->taker().prepare_and_take(*handle_, {.call = call, .provisional = provisional}, [&] {
       call_uncompiled(pytorch()->fallbacks.take, Site(*this), tensor, call, provisional);
     });
   }
@@ -71,7 +71,7 @@ void bind_site(nb::module_& module) {
       .def("due_outputs", &Site::due_outputs)
       .def("selected",
            [](const Site& self) {
-             return self.handle() != nullptr && self.hooks().selected(*self.handle());
+             return self.handle() != nullptr && self.engine().router().selected(*self.handle());
            })
       .def("next_call", &Site::next_call)
       .def("take", &Site::take)
@@ -80,21 +80,24 @@ void bind_site(nb::module_& module) {
       .def("set_attributes",
            [](const Site& self, std::string_view json) {
              attributes_in_use = true;
-             if (self.handle() != nullptr) self.hooks().set_attributes(*self.handle(), json);
+             if (self.handle() != nullptr)
+               self.engine().taker().set_attributes(*self.handle(), json);
            })
       .def("give_weights",
            [](const Site& self, nb::handle memory) {
              const ValueView view(memory);
-             if (view && self.handle() != nullptr) self.hooks().give_weights(*self.handle(), *view);
+             if (view && self.handle() != nullptr)
+               self.engine().taker().give_weights(*self.handle(), *view);
            })
-      .def("step_token", [](const Site& self) { return self.hooks().step_token(); })
+      .def("step_token", [](const Site& self) { return self.engine().router().step_token(); })
       .def("skip",
            [](const Site& self, std::string_view why, std::uint32_t call, bool provisional) {
              if (self.handle() == nullptr) return;
-             self.hooks().skip(*self.handle(), why, {.call = call, .provisional = provisional});
+             self.engine().taker().skip(*self.handle(), why,
+                                        {.call = call, .provisional = provisional});
            })
       .def("announce", [](const Site& self, std::string_view dtype, const Shape& shape) {
-        if (self.handle() != nullptr) self.hooks().announce(*self.handle(), dtype, shape);
+        if (self.handle() != nullptr) self.engine().router().announce(*self.handle(), dtype, shape);
       });
 }
 

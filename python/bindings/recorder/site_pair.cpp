@@ -17,14 +17,14 @@ struct ExpectedGradient {
   std::uint64_t step_token;
 
   void take(nb::handle gradient) const noexcept {
-    detail::Hooks& hooks = site.hooks();
+    detail::Engine& engine = site.engine();
     if (gradient.is_none()) return;
-    if (hooks.step_token() == step_token) {
-      shield(hooks, [&] { site.take(gradient, call, false); });
+    if (engine.router().step_token() == step_token) {
+      shield(engine, [&] { site.take(gradient, call, false); });
     } else {
-      hooks.warn_once("late backward",
-                      "A backward pass ran outside the step of its forward pass, so its "
-                      "act_grad/* are not captured. Run both inside the same step.");
+      engine.warn_once("late backward",
+                       "A backward pass ran outside the step of its forward pass, so its "
+                       "act_grad/* are not captured. Run both inside the same step.");
     }
   }
 };
@@ -46,8 +46,8 @@ nb::object checked(PyObject* created) {
 
 nb::object gradient_hook(const Site& site, std::uint32_t call) {
   static PyMethodDef method{"tensortap_gradient_hook", take_gradient, METH_O, nullptr};
-  auto expected =
-      std::make_unique<ExpectedGradient>(ExpectedGradient{site, call, site.hooks().step_token()});
+  auto expected = std::make_unique<ExpectedGradient>(
+      ExpectedGradient{site, call, site.engine().router().step_token()});
   const nb::object capsule = checked(PyCapsule_New(expected.get(), nullptr, free_gradient));
   std::ignore = expected.release();
   return checked(PyCFunction_NewEx(&method, capsule.ptr(), nullptr));
@@ -57,7 +57,7 @@ nb::object gradient_hook(const Site& site, std::uint32_t call) {
 
 void SitePair::observe(nb::handle self, nb::handle tensor) const {
   const PyTorch& torch = *pytorch();
-  const bool discovering = value_.hooks().surveying();
+  const bool discovering = value_.engine().router().is_discovery_step();
   const bool gradient_wanted = gradient_.due_outputs() != 0;
   if (!gradient_wanted && !discovering && value_.due_outputs() == 0) return;
   if (torch.in_backward()) {  // activation checkpointing runs this forward for a second time

@@ -21,6 +21,8 @@ class SettingsStack {
   /// `listeners` were given in code. Custom ones are no settings and are left out, but any
   /// listener, here or in a layer, stops the default one from being added.
   SettingsStack(const Config& config, std::span<const ListenerSpec> listeners);
+  SettingsStack(const SettingsStack& other);
+  SettingsStack& operator=(const SettingsStack&) = delete;
   ~SettingsStack();
 
   /// What holds during `mode`'s steps; an empty mode gives what holds outside any step.

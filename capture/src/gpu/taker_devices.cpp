@@ -1,8 +1,10 @@
-// The Engine's part in tensors on a GPU: which of them can be served without waiting.
+// The Taker's part in tensors on a GPU: which of them can be served without waiting.
 
 #include <fmt/format.h>
 
-#include "engine.h"
+#include "lifecycle/attempts.h"
+#include "routing/routing.h"
+#include "tensortap/capture/taker.h"
 
 namespace tensortap::detail {
 namespace {
@@ -24,10 +26,8 @@ Source source_of(DeviceTensor& tensor) noexcept {
           .device = &tensor};
 }
 
-}  // namespace
-
-void Engine::warn_of_graph(std::string_view name) noexcept {
-  warnings_.once("graph", [&] {
+void warn_of_graph(Warnings& warnings, std::string_view name) noexcept {
+  warnings.once("graph", [&] {
     return fmt::format(
         "{} is not captured, because a CUDA graph is being captured and its replays run no hooks. "
         "Such tensors are counted as dropped here, and replays record nothing. Run the steps that "
@@ -36,36 +36,38 @@ void Engine::warn_of_graph(std::string_view name) noexcept {
   });
 }
 
-bool Engine::take_on_device(Site& site, DeviceTensor& tensor, Take take) noexcept {
-  const Moment moment = steps_.now();
-  if (!is_open() || moment.token == 0) return true;
+}  // namespace
+
+bool Taker::take_on_device(Site& site, DeviceTensor& tensor, Take take) noexcept {
+  const Moment moment = routing_.steps.now();
+  if (!attempts_.is_open() || moment.token == 0) return true;
   bool served = true;
-  guarded("Capture failed", [&] {
+  routing_.warnings.guard("Capture failed", [&] {
     if (tensor.engine->capturing()) {
-      emitter_.give_up(site, moment, take, wire::Reason::cuda_graph);
-      return warn_of_graph(site.name);
+      attempts_.current().emitter.give_up(site, moment, take, wire::Reason::cuda_graph);
+      return warn_of_graph(routing_.warnings, site.name);
     }
-    devices_.poll();
-    const Route& route = planner_.route(site, *moment.plan);
+    attempts_.current().devices.poll();
+    const Route& route = routing_.planner.route(site, *moment.plan);
     const auto wants = [&](Want want, ListenerSet listeners) {
-      return (take.only & want) != 0 && (listeners & moment.due & ~steps_.skipped()) != 0;
+      return (take.only & want) != 0 && (listeners & moment.due & ~routing_.steps.skipped()) != 0;
     };
     // Once the values must come over anyway, the host serves every listener.
     served = can_stay(tensor) && !wants(want_histogram, route.histogram) &&
              !wants(want_custom, route.custom) &&
              (!wants(want_whole, route.whole) ||
               (route.selection == nullptr && copies_without_waiting(tensor, *moment.plan)));
-    if (served) take_source(site, source_of(tensor), take);
+    if (served) take_source(site, source_of(tensor), moment, take);
   });
   return served;
 }
 
-std::optional<Outcome> Engine::log_on_device(std::string_view name, DeviceTensor& value,
-                                             std::optional<std::int64_t> step) noexcept {
-  if (!is_open()) return outcome_when_not_open();
+std::optional<Outcome> Taker::log_on_device(std::string_view name, DeviceTensor& value,
+                                            std::optional<std::int64_t> step) noexcept {
+  if (!attempts_.is_open()) return attempts_.outcome_when_not_open();
   std::optional<Outcome> outcome = Outcome::dropped;
-  guarded("Capture failed", [&] {
-    const Plan& plan = steps_.plan();
+  routing_.warnings.guard("Capture failed", [&] {
+    const Plan& plan = routing_.steps.plan();
     const bool capturing = value.engine->capturing();
     if (plan.enabled && !capturing && !(can_stay(value) && copies_without_waiting(value, plan))) {
       outcome.reset();
@@ -73,12 +75,12 @@ std::optional<Outcome> Engine::log_on_device(std::string_view name, DeviceTensor
     }
     outcome = log_with(name, step, [&](Site& site, const Moment& moment) {
       if (!capturing) {
-        devices_.poll();
-        return emitter_.log(site, source_of(value), moment);
+        attempts_.current().devices.poll();
+        return attempts_.current().emitter.log(site, source_of(value), moment);
       }
-      warn_of_graph(name);
-      return sender_.give_up(site, {.step = moment.step, .mode = moment.mode},
-                             wire::Reason::cuda_graph);
+      warn_of_graph(routing_.warnings, name);
+      return attempts_.current().sender.give_up(site, {.step = moment.step, .mode = moment.mode},
+                                                wire::Reason::cuda_graph);
     });
   });
   return outcome;

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "tensortap/capture/router.h"
+#include "tensortap/outcome.h"
+#include "tensortap/tensor_view.h"
+
+namespace tensortap::detail {
+
+class DeviceTensor;
+struct Moment;
+struct Source;
+
+struct Take {
+  std::uint32_t call = 0;
+  std::uint8_t only = want_all;  ///< leaves out the other listeners
+  /// A later take of this site in this step replaces this one, as a gradient's next partial sum
+  /// does. Reductions are held back until `flush_pending`; a whole tensor is stored and then
+  /// hidden.
+  bool provisional = false;
+};
+
+/// A coalesced COO tensor.
+struct SparseView {
+  std::span<const std::int64_t> shape;  ///< the dense one
+  TensorView indices;                   ///< int64 [sparse dimensions, entries]
+  TensorView values;                    ///< [entries, the other dimensions...]
+};
+
+/// Checks each tensor that it is given, and serves the due listeners with it. Any thread may call
+/// any member, also after the Recorder has closed or in a forked child.
+class Taker {
+ public:
+  Taker(Routing& routing, Attempts& attempts) noexcept : routing_(routing), attempts_(attempts) {}
+
+  /// What `Recorder::record` and `Recorder::log` do.
+  Outcome record(std::string_view name, const TensorView& tensor) noexcept;
+  Outcome log(std::string_view name, const TensorView& value,
+              std::optional<std::int64_t> step) noexcept;
+
+  Outcome take(Site& site, const TensorView& tensor, Take take) noexcept;
+  Outcome take(Site& site, const SparseView& tensor, Take take) noexcept;
+  /// Serves the listeners without waiting for the device. False, with nothing done, if they need
+  /// the values on the host now.
+  bool take_on_device(Site& site, DeviceTensor& tensor, Take take) noexcept;
+  /// Likewise for `log`, which gives no outcome then.
+  std::optional<Outcome> log_on_device(std::string_view name, DeviceTensor& value,
+                                       std::optional<std::int64_t> step) noexcept;
+  /// Runs `work`, which makes a tensor readable at some cost and then takes it. Under
+  /// `capture.max_overhead` that is timed, and left out if every listener sits out the step.
+  void prepare_and_take(Site& site, Take take, const std::function<void()>& work);
+  /// Counts what is wanted of `site` as dropped, with the reason `unsupported`, and warns once
+  /// for each `why`, such as "it is a meta tensor, which has no values".
+  void skip(Site& site, std::string_view why, Take take) noexcept;
+
+  /// The parameter whose gradient `site` is, from which `selective_grad` makes its mask. Without it
+  /// the gradient is stored whole.
+  void give_weights(Site& site, const TensorView& weights) noexcept;
+  /// Stores the reductions that provisional takes held back. A step's end does so too.
+  void flush_pending() noexcept;
+  /// Gives `site`'s later records these attributes, a JSON object.
+  void set_attributes(Site& site, std::string_view json) noexcept;
+
+ private:
+  Outcome take_source(Site& site, const Source& source, const Moment& moment, Take take) noexcept;
+  Outcome serve_listeners(Site& site, const Source& source, const Moment& moment,
+                          Take take) noexcept;
+  Outcome refuse(Site& site, Outcome refusal, Take take) noexcept;
+  /// Checks a call of `log`, and has `store` do the rest.
+  Outcome log_with(std::string_view name, std::optional<std::int64_t> step,
+                   const std::function<Outcome(Site&, const Moment&)>& store) noexcept;
+
+  Routing& routing_;
+  Attempts& attempts_;
+};
+
+}  // namespace tensortap::detail

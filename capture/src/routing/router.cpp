@@ -1,0 +1,85 @@
+#include "tensortap/capture/router.h"
+
+#include <fmt/format.h>
+
+#include "lifecycle/attempts.h"
+#include "routing/routing.h"
+
+namespace tensortap::detail {
+
+Site* Router::site(std::string_view name) noexcept {
+  if (attempts_.is_forked()) return nullptr;
+  SiteTable::Found found;
+  routing_.warnings.guard("A name is not captured",
+                          [&] { found = routing_.sites.find_or_add(name); });
+  if (is_refusal(found.refusal)) {
+    routing_.warnings.once(describe(found.refusal), [&] {
+      return fmt::format("'{}' is not captured: {}", name.substr(0, 80), describe(found.refusal));
+    });
+  }
+  return found.site;
+}
+
+std::uint8_t Router::wanted(Site& site) noexcept {
+  const Moment moment = routing_.steps.now();
+  if (moment.due == 0) return 0;
+  unsigned wants = 0;
+  routing_.warnings.guard("A name is not captured", [&] {
+    const Route& route = routing_.planner.route(site, *moment.plan);
+    if ((route.whole & moment.due) != 0) {
+      wants |= want_whole;
+      if (route.selection != nullptr && attempts_.current().emitter.needs_weights(site, route)) {
+        wants |= want_weights;
+      }
+    }
+    if ((route.stats & moment.due) != 0) wants |= want_stats;
+    if ((route.histogram & moment.due) != 0) wants |= want_histogram;
+    if ((route.custom & moment.due & routing_.custom.enabled()) != 0) wants |= want_custom;
+  });
+  return static_cast<std::uint8_t>(wants);
+}
+
+bool Router::any_due() const noexcept {
+  return routing_.steps.due() != 0 || routing_.steps.is_discovery_step();
+}
+
+bool Router::prefix_is_due(std::string_view prefix) const noexcept {
+  const Moment moment = routing_.steps.now();
+  return moment.plan->may_want(moment.due, prefix);
+}
+
+bool Router::selected(Site& site) noexcept {
+  const Plan& plan = routing_.steps.plan();
+  if (!attempts_.is_open() || !plan.enabled) return false;
+  ListenerSet listeners = 0;
+  routing_.warnings.guard("A name is not captured", [&] {
+    const Route& route = routing_.planner.route(site, plan);
+    listeners = route.whole | route.stats | route.histogram | route.custom;
+  });
+  return listeners != 0;
+}
+
+bool Router::prefix_is_selected(std::string_view prefix) const noexcept {
+  const Plan& plan = routing_.steps.plan();
+  return plan.enabled && plan.may_want(~ListenerSet{0}, prefix);
+}
+
+std::uint64_t Router::step_token() const noexcept { return routing_.steps.token(); }
+
+std::uint64_t Router::selection_token() const noexcept { return routing_.steps.selection_token(); }
+
+std::uint32_t Router::next_call(Site& site) noexcept {
+  const Moment moment = routing_.steps.now();
+  return moment.token == 0 ? 0 : site.calls.next(moment.mode, moment.step);
+}
+
+bool Router::is_discovery_step() const noexcept { return routing_.steps.is_discovery_step(); }
+
+void Router::announce(Site& site, std::string_view dtype,
+                      std::span<const std::int64_t> shape) noexcept {
+  if (attempts_.is_open()) routing_.survey.announce(site, dtype, shape);
+}
+
+void Router::note_compiled() noexcept { routing_.compiled = true; }
+
+}  // namespace tensortap::detail
