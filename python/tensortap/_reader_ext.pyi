@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 _Fields: TypeAlias = dict[str, Any]
 
 ALL_RANKS: int
+KINDS: dict[int, str]
 
 def quantile(edges: Sequence[float], counts: Sequence[int], q: float, /) -> float: ...
 
@@ -69,7 +70,9 @@ def diff(
 
 class Overviewer:
     def __init__(self, reader: Reader, /) -> None: ...
-    def overview(self, pattern: str, stat: str, query: Query, buckets: int, /) -> _Fields: ...
+    def overview(
+        self, pattern: str, stat: str, query: Query, buckets: int, lines: int, /
+    ) -> _Fields: ...
     def listings(
         self, query: Query, /
     ) -> list[tuple[str, str, bool, bool, bool, bool, int, int]]: ...
@@ -77,6 +80,15 @@ class Overviewer:
 def outline(
     reader: Reader, name: str, stats: Sequence[str], query: Query, buckets: int, /
 ) -> tuple[list[tuple[NDArray[np.int64], NDArray[np.float64]]], list[int], list[int]]: ...
+def record_table(
+    reader: Reader,
+    pattern: str,
+    names: Sequence[str] | None,
+    stats: Sequence[str],
+    query: Query,
+    most: int,
+    skips_damage: bool,
+) -> _Fields | None: ...
 def export_rows(
     reader: Reader, pattern: str, names: Sequence[str], query: Query, most: int, /
 ) -> tuple[bytes, dict[int, tuple[str, tuple[int, ...]]]] | None: ...

@@ -4,10 +4,10 @@
 
 #include <set>
 
+#include "history/name_tally.h"
 #include "history/run_view.h"
 #include "history/step_lookup.h"
 #include "query/curves.h"
-#include "query/name_tally.h"
 #include "query/record_loading.h"
 #include "ranks/whole_step.h"
 #include "tensortap/core/stat_field.h"

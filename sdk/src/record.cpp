@@ -17,8 +17,9 @@ TensorView Record::view() const {
 
 void Record::throw_not_a_tensor_of(DType wanted) const {
   if (kind != Kind::tensor) {
-    throw Error(fmt::format("{0} at step {1} is a {2} record, not a tensor. Read its `{2}`.",
-                            detail::printable(name), step, to_string(kind)));
+    throw Error(fmt::format("{} at step {} is a {} record, not a tensor. Read its `{}`.",
+                            detail::printable(name), step, to_string(kind),
+                            is_summary(kind) ? "summary" : to_string(kind)));
   }
   throw Error(fmt::format("{} at step {} holds {}, not {}.", detail::printable(name), step,
                           to_string(dtype), to_string(wanted)));

@@ -1,6 +1,5 @@
 #include "conversions.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 
 #include <cstdint>
@@ -8,29 +7,12 @@
 #include <span>
 #include <vector>
 
+#include "tensortap/core/reducer.h"
+
 namespace nb = nanobind;
 
 namespace tensortap::bindings {
 namespace {
-
-/// A NumPy array over `elements`, which `owner` keeps alive.
-template <typename T>
-nb::object shared_array(std::span<T> elements, std::shared_ptr<void> owner) {
-  using Owner = std::shared_ptr<void>;
-  static T nothing{};  // an empty array needs an address too
-  auto held = std::make_unique<Owner>(std::move(owner));
-  const nb::capsule capsule(held.get(), [](void* p) noexcept { delete static_cast<Owner*>(p); });
-  std::ignore = held.release();
-  return nb::ndarray<nb::numpy, T>(elements.empty() ? &nothing : elements.data(), {elements.size()},
-                                   capsule)
-      .cast();
-}
-
-template <typename T>
-nb::object to_array(std::vector<T> elements) {
-  const auto owner = std::make_shared<std::vector<T>>(std::move(elements));
-  return shared_array(std::span(*owner), owner);
-}
 
 nb::dict counts_to_python(const Counts& counts) {
   nb::dict losses;
@@ -77,6 +59,19 @@ std::string from_python(const nb::str& text) {
   return {bytes.c_str(), bytes.size()};
 }
 
+std::vector<std::string> from_python_list(const std::vector<nb::str>& texts) {
+  std::vector<std::string> converted;
+  converted.reserve(texts.size());
+  for (const nb::str& text : texts) converted.push_back(from_python(text));
+  return converted;
+}
+
+nb::tuple to_tuple(std::span<const std::int64_t> numbers) {
+  nb::list list;
+  for (const std::int64_t number : numbers) list.append(number);
+  return nb::tuple(list);
+}
+
 nb::dict to_python(const Stats& stats) {
   nb::dict fields;
   fields["count"] = stats.count;
@@ -102,6 +97,19 @@ nb::dict to_python(const Histogram& histogram) {
   fields["nan"] = histogram.nan;
   fields["posinf"] = histogram.posinf;
   fields["neginf"] = histogram.neginf;
+  return fields;
+}
+
+nb::dict to_python(const SummaryArray& summary) {
+  nb::dict statistics;
+  for (const detail::Statistic& statistic : detail::find_reducer(summary.kind)->statistics) {
+    statistics[to_python(statistic.name)] =
+        to_array(summary.statistic(statistic.name)).attr("reshape")(to_tuple(summary.shape));
+  }
+  nb::dict fields;
+  fields["kind"] = to_python(to_string(summary.kind));
+  fields["dims"] = to_tuple(summary.dims);
+  fields["statistics"] = statistics;
   return fields;
 }
 
@@ -145,8 +153,6 @@ nb::dict to_python(const Gap& gap) {
 }
 
 nb::dict to_python(Record record) {
-  nb::list shape;
-  for (const std::int64_t extent : record.shape) shape.append(extent);
   nb::dict fields;
   fields["name"] = to_python(record.name);
   fields["kind"] = to_python(to_string(record.kind));
@@ -158,11 +164,13 @@ nb::dict to_python(Record record) {
   fields["seq"] = record.seq;
   fields["ns_since_epoch"] = record.ns_since_epoch;
   fields["dtype"] = to_python(to_string(record.dtype));
-  fields["shape"] = nb::tuple(shape);
+  fields["shape"] = to_tuple(record.shape);
   fields["lossy"] = record.lossy;
   if (record.stats) fields["stats"] = to_python(*record.stats);
   if (record.histogram) fields["histogram"] = to_python(*record.histogram);
-  if (record.kind == Kind::tensor) {
+  if (record.summary) fields["summary"] = to_python(*record.summary);
+  if (!record.attributes.empty()) fields["_attributes"] = to_python(record.attributes);
+  if (record.owner) {
     const std::span bytes(reinterpret_cast<std::uint8_t*>(record.bytes.data()),
                           record.bytes.size());
     fields["_bytes"] = shared_array(bytes, std::move(record.owner));

@@ -12,6 +12,7 @@ NB_MODULE(_reader_ext, module) {
   bindings::bind_alerts(module);
   bindings::bind_analyses(module);
   bindings::bind_overview(module);
+  bindings::bind_table(module);
   bindings::bind_import(module);
   bindings::bind_export(module);
 }

@@ -18,16 +18,19 @@ nb::bytes to_bytes(const std::vector<T>& elements) {
 }
 
 nb::dict overview_of(const detail::Overviewer& overviewer, const nb::str& pattern,
-                     const nb::str& stat, const Query& query, std::size_t buckets) {
+                     const nb::str& stat, const Query& query, std::size_t buckets,
+                     std::size_t lines) {
   const std::string pattern_text = from_python(pattern);
   const std::string stat_text = from_python(stat);
-  const detail::Overview overview =
-      without_gil([&] { return overviewer.overview(pattern_text, stat_text, query, buckets); });
+  const detail::Overview overview = without_gil(
+      [&] { return overviewer.overview(pattern_text, stat_text, query, buckets, lines); });
   nb::list names;
   for (const std::string& name : overview.names) names.append(to_python(name));
   nb::dict fields;
   fields["mode"] = to_python(overview.mode);
   fields["names"] = names;
+  fields["name_count"] = overview.name_count;
+  fields["names_per_line"] = overview.names_per_line;
   fields["width"] = overview.width;
   fields["steps"] = to_bytes(overview.steps);
   fields["low"] = to_bytes(overview.low);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "conversions.h"
+#include "tensortap/core/reducer.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -22,13 +23,6 @@ namespace {
 template <typename T>
 nb::object to_python_or_none(std::optional<T> value) {
   return value ? nb::object(to_python(std::move(*value))) : nb::none();
-}
-
-template <typename T>
-nb::list to_python_list(std::vector<T>&& values) {
-  nb::list list;
-  for (T& value : values) list.append(to_python(std::move(value)));
-  return list;
 }
 
 /// Calls a member whose first argument is a name or a pattern, without the GIL.
@@ -70,6 +64,12 @@ void bind_reader(nb::module_& module) {
   using Name = const nb::str&;
 
   module.attr("ALL_RANKS") = all_ranks;
+  nb::dict kinds;
+  kinds[nb::int_(0)] = to_python(to_string(Kind::tensor));
+  for (const detail::Reducer* reducer : detail::reducers()) {
+    kinds[nb::int_(static_cast<int>(reducer->kind))] = to_python(reducer->name);
+  }
+  module.attr("KINDS") = kinds;
   module.def("quantile",
              [](std::vector<double> edges, std::vector<std::uint64_t> counts, double q) {
                return Histogram{.edges = std::move(edges), .counts = std::move(counts)}.quantile(q);

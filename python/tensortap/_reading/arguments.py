@@ -12,7 +12,8 @@ from tensortap._errors import BadValueError
 
 Rank: TypeAlias = int | Literal["all"] | None
 
-_KINDS = ("tensor", "stats", "histogram")
+KINDS = _reader_ext.KINDS
+"""`tensor` and the reducers, by the number that a run stores."""
 
 
 def _wrong_type(argument: str, wanted: str, value: object) -> TypeError:
@@ -75,8 +76,9 @@ def as_query(
     start: object = None,
     stop: object = None,
 ) -> _reader_ext.Query:
-    if kind is not None and as_text("kind", kind) not in _KINDS:
-        raise BadValueError(f"kind is {reprlib.repr(kind)}, but must be one of {_KINDS}")
+    if kind is not None and as_text("kind", kind) not in KINDS.values():
+        known = ", ".join(KINDS.values())
+        raise BadValueError(f"kind is {reprlib.repr(kind)}, but must be one of {known}")
     return _reader_ext.Query(
         None if mode is None else as_text("mode", mode),
         None if rank is None else _as_rank(rank),

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tensortap._errors import Error
 from tensortap._reading.dtypes import numpy_dtype
 from tensortap._reading.statistics import Histogram, Stats
+from tensortap._reading.summary import Summary
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +29,7 @@ class Record:
 
     name: str
     kind: str
-    """`tensor`, `stats` or `histogram`."""
+    """`tensor`, or the reducer that made it: `stats`, `histogram`, `axis_stats` and so on."""
     step: int
     mode: str
     rank: int
@@ -46,9 +47,12 @@ class Record:
     """Set if `kind` is `stats`."""
     histogram: Histogram | None = None
     """Set if `kind` is `histogram`."""
+    summary: Summary | None = None
+    """Set for any other reducer."""
     mask: NDArray[np.bool_] | None = None
     """For a gradient stored under `selective_grad`: true where it has values. The rest are zero."""
-    _bytes: NDArray[np.uint8] | None = None
+    _attributes: str = ""  # a JSON object, as docs/format.md describes
+    _bytes: NDArray[np.uint8] | None = None  # as stored, for any kind but stats
     _sparse: tuple[int, NDArray[np.int64]] | None = None  # sparse dimensions, flat indices
 
     @property
@@ -110,10 +114,11 @@ class Record:
         )
 
     def _data(self) -> NDArray[np.uint8]:
-        if self._bytes is None:
+        if self.kind != "tensor" or self._bytes is None:
+            member = self.kind if self.summary is None else "summary"
             raise Error(
                 f"This record of {self.name!r} is of kind {self.kind!r} and holds no tensor. Use "
-                f"`.{self.kind}`, or record the name with a TensorListener."
+                f"`.{member}`, or record the name with a TensorListener."
             )
         return self._bytes
 
@@ -133,6 +138,8 @@ def make_record(fields: dict[str, Any]) -> Record:
         fields["stats"] = Stats(**fields["stats"])
     if "histogram" in fields:
         fields["histogram"] = Histogram(**fields["histogram"])
+    if "summary" in fields:
+        fields["summary"] = Summary(**fields["summary"])
     if "mask" in fields:
         fields["mask"] = make_record(fields["mask"]).numpy()
     return Record(**fields)

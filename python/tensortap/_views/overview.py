@@ -1,5 +1,6 @@
 """A run reduced to what a screen can show. The work is in sdk/, and averages nothing."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,6 +27,9 @@ class Overview:
 
     mode: str
     names: list[str]
+    """The first of each line."""
+    name_count: int
+    names_per_line: int
     width: int
     steps: NDArray[np.int64]
     low: NDArray[np.float32]
@@ -68,10 +72,14 @@ class Overviewer:
         self.reader = reader
         self._native = _reader_ext.Overviewer(reader._native)
 
-    def overview(self, pattern: str, stat: str | None, scope: Scope, buckets: int) -> Overview:
-        """Stored statistics or, without `stat`, logged numbers."""
+    def overview(
+        self, pattern: str, stat: str | None, scope: Scope, buckets: int, lines: int = sys.maxsize
+    ) -> Overview:
+        """Stored statistics or, without `stat`, logged numbers. Names share lines to fit."""
         field = "" if stat is None else as_text("stat", stat)
-        fields = self._native.overview(as_text("pattern", pattern), field, scope.query(), buckets)
+        fields = self._native.overview(
+            as_text("pattern", pattern), field, scope.query(), buckets, lines
+        )
         fields["steps"] = np.frombuffer(fields["steps"], np.int64)
         shape = len(fields["names"]), fields["steps"].size
         for key, dtype in ("low", np.float32), ("high", np.float32), ("marks", np.uint8):

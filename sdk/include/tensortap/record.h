@@ -12,6 +12,7 @@
 #include "tensortap/histogram.h"
 #include "tensortap/kind.h"
 #include "tensortap/stats.h"
+#include "tensortap/summary_array.h"
 #include "tensortap/tensor_view.h"
 
 namespace tensortap {
@@ -29,13 +30,15 @@ struct Record {
   std::int64_t ns_since_epoch = 0;
   DType dtype = DType::float32;  ///< of the tensor, whatever the kind; so is the shape
   std::vector<std::int64_t> shape;
-  bool lossy = false;  ///< compression or a mask has changed the values
+  bool lossy = false;      ///< compression or a mask has changed the values
+  std::string attributes;  ///< a JSON object, such as a shard's place, or empty
 
-  std::optional<Stats> stats;          ///< for Kind::stats
-  std::optional<Histogram> histogram;  ///< for Kind::histogram
+  std::optional<Stats> stats;           ///< for Kind::stats
+  std::optional<Histogram> histogram;   ///< for Kind::histogram
+  std::optional<SummaryArray> summary;  ///< for any other reducer that this release knows
 
   /// For Kind::tensor, the elements in row-major order, aligned to 64 bytes. A sparse tensor has
-  /// only those at `sparse->indices`.
+  /// only those at `sparse->indices`. For a histogram or a summary, its bytes as stored.
   std::span<std::byte> bytes;
   std::shared_ptr<void> owner;  ///< keeps `bytes` alive
 

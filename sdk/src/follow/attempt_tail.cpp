@@ -1,6 +1,5 @@
 #include "follow/attempt_tail.h"
 
-#include <set>
 #include <utility>
 
 #include "history/replacements.h"
@@ -38,26 +37,20 @@ bool is_wanted(const Item& item, const Selection& selection, std::optional<Kind>
 }
 
 void drop_hidden(AttemptView& view, std::deque<Item>& items) {
-  std::set<Kind> kinds;
-  for (const Item& item : items) {
-    if (const auto* found = std::get_if<FoundRow>(&item)) {
-      kinds.insert(kind_of(found->segment->series(), found->row));
-    }
-  }
-  for (const Kind kind : kinds) {
-    const auto row_of_kind = [&](const Item& item) {
+  for (const Series series : every_series) {
+    const auto row_in_series = [&](const Item& item) {
       const auto* found = std::get_if<FoundRow>(&item);
-      return found != nullptr && kind_of(found->segment->series(), found->row) == kind ? &found->row
-                                                                                       : nullptr;
+      return found != nullptr && found->segment->series() == series ? &found->row : nullptr;
     };
     StepRange steps = StepRange::none();
     for (const Item& item : items) {
-      if (const Row* row = row_of_kind(item)) steps.include(row->step);
+      if (const Row* row = row_in_series(item)) steps.include(row->step);
     }
-    const Replacements replacements(view, kind, {.steps = steps, .kind = kind});
+    if (steps.empty()) continue;
+    const Replacements replacements = find_replacements(view, series, {.steps = steps});
     std::erase_if(items, [&](const Item& item) {
-      const Row* row = row_of_kind(item);
-      return row != nullptr && replacements.hide(*row);
+      const Row* row = row_in_series(item);
+      return row != nullptr && replacements.hide(series, *row);
     });
   }
 }

@@ -1,41 +1,28 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <tuple>
+#include <optional>
 
 #include "history/attempt_view.h"
+#include "tensortap/storage/replacements.h"
 
 namespace tensortap::detail {
 
-/// The records of one kind, within a selection, that hide earlier ones.
-class Replacements {
- public:
-  Replacements() = default;
-  Replacements(AttemptView& view, Kind kind, const Selection& selection) {
-    const auto note = [&](const SegmentPtr&, const Row& row, std::uint64_t) {
-      if (!row.has(Row::replaces) || row.has(Row::partial)) return;
-      std::uint64_t& seq = latest_[identity(row)];
-      seq = std::max(seq, row.seq);
-    };
-    const auto has_none = [](const Commit& commit) { return !commit.has(Commit::replacing); };
-    for (const Series series : series_of(kind)) {
-      view.scan(series, selection, {.row = note, .skip = has_none});
+/// The selected records that replace others, in `series` and in those that share its kinds.
+inline Replacements find_replacements(AttemptView& view, Series series,
+                                      const Selection& selection) {
+  Replacements replacements;
+  const auto add = [&](const SegmentPtr& segment, const Row& row, std::uint64_t) {
+    if (!row.has(Row::replaces) || row.has(Row::partial)) return;
+    replacements.add(identity_of(segment->series(), row), row.seq);
+  };
+  const auto has_none = [](const Commit& commit) { return !commit.has(Commit::replacing); };
+  for (const Series other : every_series) {
+    if (other == series || (holds_kind(other, Kind::tensor) && holds_kind(series, Kind::tensor))) {
+      view.scan(other, selection, {.row = add, .skip = has_none});
     }
   }
-
-  [[nodiscard]] bool empty() const noexcept { return latest_.empty(); }
-  [[nodiscard]] bool hide(const Row& row) const {
-    if (latest_.empty()) return false;
-    const auto found = latest_.find(identity(row));
-    return found != latest_.end() && row.seq < found->second;
-  }
-
- private:
-  using Identity = std::tuple<std::int64_t, std::uint32_t, std::uint32_t, std::uint32_t>;
-  static Identity identity(const Row& row) { return {row.step, row.name, row.mode, row.call}; }
-
-  std::map<Identity, std::uint64_t> latest_;
-};
+  return replacements;
+}
 
 }  // namespace tensortap::detail

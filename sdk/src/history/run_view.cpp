@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "query/name_tally.h"
+#include "history/name_tally.h"
 
 namespace tensortap::detail {
 namespace {
@@ -86,7 +86,7 @@ StepRange steps_of(const Query& query) {
 }
 
 Selection select_names(std::string_view pattern, const Query& query) {
-  return {.pattern = pattern, .mode = query.mode, .call = query.call};
+  return {.pattern = pattern, .mode = query.mode, .call = query.call, .kind = query.kind};
 }
 
 }  // namespace tensortap::detail

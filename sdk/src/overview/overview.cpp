@@ -4,31 +4,23 @@
 #include <mutex>
 #include <set>
 
+#include "history/history.h"
 #include "history/run_view.h"
 #include "overview/buckets.h"
 #include "overview/overview_grid.h"
 #include "tensortap/core/stat_field.h"
-#include "tensortap/rundir/attempt_files.h"
 
 namespace tensortap::detail {
 namespace {
 
 constexpr std::size_t grids_kept = 8;
 
-std::int64_t start_time(const std::filesystem::path& attempt) {
-  try {
-    return read_attempt_info(attempt).started_ns;
-  } catch (const Error&) {
-    return 0;  // its records are readable all the same
-  }
-}
-
 std::string default_mode(std::span<const GridSource> sources) {
   std::set<std::string_view> modes;
   for (const GridSource& source : sources) {
     for (const NameCatalog::Entry& entry : source.catalog->entries()) modes.insert(entry.mode);
   }
-  return std::string(modes.empty() || modes.contains("train") ? "train" : *modes.begin());
+  return std::string(modes.empty() || modes.contains(train_mode) ? train_mode : *modes.begin());
 }
 
 StepRange steps_in_mode(std::span<const GridSource> sources, std::string_view mode) {
@@ -96,13 +88,24 @@ struct Overviewer::State {
       Known& attempt = known[id];
       if (attempt.started_ns != source.started_ns) attempt = {source.started_ns};
       NameCatalog& catalog = attempt.catalogs.at(slot_of(series));
-      auto parts = catalog.update(source.view, series);
-      while (!parts) parts = catalog.update(source.view, series);
-      source.view.close_files();
-      source.parts = std::move(*parts);
+      source.parts = catalog.update(source.view, series);
       source.catalog = &catalog;
     }
     return found;
+  }
+
+  /// The catalogs spare it a look at every name for each picture.
+  History history_of(std::span<const GridSource> sources, std::string_view mode) {
+    std::vector<AttemptId> attempts;
+    for (const GridSource& source : sources) attempts.push_back(source.view.id());
+    const auto list_names = [this](AttemptView& view, const History::NameVisitor& visit) {
+      for (const Series series : every_series) {
+        NameCatalog& catalog = known.at(view.id()).catalogs.at(slot_of(series));
+        catalog.update(view, series);
+        for (const auto& entry : catalog.entries()) visit(entry.name, entry.mode, entry.steps);
+      }
+    };
+    return {run.path(), std::move(attempts), {.mode = mode}, list_names};
   }
 
   OverviewGrid& grid_for(const GridView& view) {
@@ -127,8 +130,9 @@ Overviewer::Overviewer(const Reader& reader) : state_(std::make_unique<State>(re
 Overviewer::~Overviewer() = default;
 
 Overview Overviewer::overview(std::string_view pattern, std::string_view stat, const Query& query,
-                              std::size_t buckets) const {
+                              std::size_t buckets, std::size_t most_lines) const {
   if (!stat.empty()) stat_field(stat);
+  if (most_lines == 0) throw BadValueError("there must be at least 1 line of names.");
   const std::scoped_lock lock(state_->mutex);
   for (;;) {
     auto sources = state_->sources(query, stat.empty() ? Series::values : Series::stats);
@@ -136,9 +140,10 @@ Overview Overviewer::overview(std::string_view pattern, std::string_view stat, c
     const StepRange stored = steps_in_mode(sources, mode).within(steps_of(query));
     const unsigned shift = choose_shift(sources, stored, buckets);
     const StepRange steps = whole_buckets(steps_of(query), shift);
-    OverviewGrid& grid = state_->grid_for(
-        {std::string(pattern), std::string(stat), mode, shift, steps.first, steps.last});
-    if (auto overview = grid.update(sources)) return std::move(*overview);
+    OverviewGrid& grid = state_->grid_for({std::string(pattern), std::string(stat), mode, shift,
+                                           steps.first, steps.last, most_lines});
+    History history = state_->history_of(sources, mode);
+    if (auto overview = grid.update(sources, history)) return std::move(*overview);
   }
 }
 

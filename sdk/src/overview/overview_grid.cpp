@@ -12,8 +12,6 @@
 namespace tensortap::detail {
 namespace {
 
-constexpr std::int64_t no_end = StepRange{}.last;
-
 void mix(std::uint64_t& fingerprint, std::uint64_t word) {
   constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
   fingerprint = (std::rotl(fingerprint, 23) ^ word) * odd;
@@ -31,9 +29,9 @@ struct OverviewGrid::Task {
   bool passing = false;                    ///< the next commit may hide some, so it is not kept
 };
 
-std::optional<Overview> OverviewGrid::update(std::vector<GridSource>& sources) {
+std::optional<Overview> OverviewGrid::update(std::vector<GridSource>& sources, History& history) {
   std::vector<std::uint32_t> order;
-  const std::vector<Lines> lines = assign_lines(sources, order);
+  const std::vector<Lines> lines = assign_lines(sources, history, order);
   std::vector<Task> tasks;
   for (std::size_t i = 0; i < sources.size(); ++i) plan(sources[i], lines[i], tasks);
 
@@ -41,7 +39,10 @@ std::optional<Overview> OverviewGrid::update(std::vector<GridSource>& sources) {
   const auto still_counts = [&](const Task& task) {
     return !task.passing && kept_rows_.contains(task.identity);
   };
-  if (std::ranges::count_if(tasks, still_counts) < std::ssize(kept_rows_)) {
+  const unsigned earlier_shift = line_shift_;
+  while (line_count() > view_.most_lines) ++line_shift_;
+  if (line_shift_ != earlier_shift ||
+      std::ranges::count_if(tasks, still_counts) < std::ssize(kept_rows_)) {
     kept_ = {};
     kept_rows_.clear();
   }
@@ -60,38 +61,34 @@ std::optional<Overview> OverviewGrid::update(std::vector<GridSource>& sources) {
 }
 
 std::vector<OverviewGrid::Lines> OverviewGrid::assign_lines(const std::vector<GridSource>& sources,
+                                                            History& history,
                                                             std::vector<std::uint32_t>& order) {
   std::vector<Lines> all(sources.size());
   std::vector<bool> ordered;
   for (std::size_t i = 0; i < sources.size(); ++i) {
+    Lines& lines = all[i];
+    const AttemptId id = sources[i].view.id();
     for (const NameCatalog::Entry& entry : sources[i].catalog->entries()) {
       if (entry.mode != view_.mode) continue;
-      const auto [line, is_new] = lines_.try_emplace(entry.name, 0);
+      const auto [known, is_new] = places_.try_emplace(entry.name, 0);
       if (is_new && glob_match(view_.pattern, entry.name)) {
         names_.push_back(entry.name);
-        line->second = static_cast<std::uint32_t>(names_.size());
+        known->second = static_cast<std::uint32_t>(names_.size());
       }
-      if (line->second == 0) continue;
-      all[i].mode_id = entry.mode_id;
-      all[i].of_name.set(entry.name_id, line->second);
+      if (known->second == 0) continue;
+      const std::uint32_t place = known->second - 1;
+      lines.mode_id = entry.mode_id;
+      lines.of_name.set(entry.name_id, place + 1);
+      lines.taken_over.resize(names_.size());
+      lines.taken_over[place] = &history.taken_over(id, entry.name, entry.mode);
+      for (const StepRange range : lines.taken_over[place]->ranges()) {
+        if (!range.meets(entry.steps)) continue;
+        mix(lines.fingerprint, static_cast<std::uint64_t>(range.first) + place + 1);
+        mix(lines.fingerprint, static_cast<std::uint64_t>(range.last));
+      }
       ordered.resize(names_.size());
-      if (!ordered[line->second - 1]) order.push_back(line->second - 1);
-      ordered[line->second - 1] = true;
-    }
-  }
-
-  std::vector<std::int64_t> last;
-  for (std::size_t i = sources.size(); i-- > 0;) {
-    const bool is_latest =
-        i + 1 == sources.size() || sources[i + 1].view.id().rank != sources[i].view.id().rank;
-    if (is_latest) last.assign(names_.size(), no_end);
-    all[i].last = last;
-    for (const NameCatalog::Entry& entry : sources[i].catalog->entries()) {
-      const std::uint32_t line = entry.mode == view_.mode ? all[i].of_name.get(entry.name_id) : 0;
-      if (line == 0) continue;
-      std::int64_t& end = last[line - 1];
-      if (end != no_end) mix(all[i].fingerprint, static_cast<std::uint64_t>(end) + line);
-      end = std::min(end, std::max(entry.steps.first, StepRange{}.first + 1) - 1);
+      if (!ordered[place]) order.push_back(place);
+      ordered[place] = true;
     }
   }
   return all;
@@ -142,12 +139,12 @@ bool OverviewGrid::add_summary(const Task& task, Cells& cells) const {
   std::vector<std::pair<std::size_t, std::uint32_t>> wanted;  // each group and its line
   for (std::size_t i = 0; i < groups.size(); ++i) {
     const NameGroup& group = groups[i];
-    const std::uint32_t line = task.lines.of_name.get(group.name);
-    if (line == 0 || group.mode != task.lines.mode_id) continue;
-    const std::int64_t last = task.lines.last[line - 1];
-    if (group.steps.first > last) continue;
-    if (group.steps.last > last) return false;
-    wanted.emplace_back(i, line - 1);
+    const std::uint32_t place = task.lines.of_name.get(group.name);
+    if (place == 0 || group.mode != task.lines.mode_id) continue;
+    const StepSet& taken_over = *task.lines.taken_over[place - 1];
+    if (taken_over.rest_of(group.steps).empty()) continue;
+    if (taken_over.meets(group.steps)) return false;
+    wanted.emplace_back(i, (place - 1) >> line_shift_);
   }
   if (wanted.empty()) return true;
   const auto summary = read_summary(task.view.folder(), entry, groups.size(), view_.stat);
@@ -179,21 +176,23 @@ std::optional<std::uint64_t> OverviewGrid::add_rows(const Task& task, StepRange 
   const Selection selection{.pattern = view_.pattern, .steps = steps.within(entry.commit.steps)};
   Replacements replacements;
   if (!task.replaced.empty() || entry.commit.has(Commit::replacing)) {
-    replacements = Replacements(task.view, kind_of(segment->series()), selection);
+    replacements = find_replacements(task.view, segment->series(), selection);
   }
   const auto read = view_.stat.empty() ? nullptr : stat_field(view_.stat).read;
   std::vector<Cell>* column = nullptr;
   std::int64_t column_step = 0;
   const auto include = [&](const Row& row, std::uint64_t) {
     ++rows_scanned_;
-    const std::uint32_t line = task.lines.of_name.get(row.name);
-    if (line == 0 || row.mode != task.lines.mode_id || row.step > task.lines.last[line - 1] ||
-        (read == nullptr && !row.has(Row::scalar)) || replacements.hide(row)) {
+    const std::uint32_t place = task.lines.of_name.get(row.name);
+    if (place == 0 || row.mode != task.lines.mode_id ||
+        task.lines.taken_over[place - 1]->holds(row.step) ||
+        (read == nullptr && !row.has(Row::scalar)) ||
+        replacements.hide(entry.locator.series, row)) {
       return;
     }
     if (column == nullptr || row.step != column_step) column = &column_at(row.step, cells);
     column_step = row.step;
-    Cell& cell = (*column)[line - 1];
+    Cell& cell = (*column)[(place - 1) >> line_shift_];
     cell.extremes.include(read != nullptr ? read(row.stats()) : row.slice().value);
     cell.marks |= read != nullptr ? marks_of(row.stats()) : marks_of(row.slice().value);
   };
@@ -211,7 +210,7 @@ std::optional<std::uint64_t> OverviewGrid::add_rows(const Task& task, StepRange 
 
 std::vector<OverviewGrid::Cell>& OverviewGrid::column_at(std::int64_t step, Cells& cells) const {
   std::vector<Cell>& column = cells.columns[step >> view_.shift];
-  column.resize(names_.size());
+  column.resize(line_count());
   return column;
 }
 
@@ -230,17 +229,27 @@ Overview OverviewGrid::render(const Cells& passing, std::span<const std::uint32_
   overview.width = std::uint64_t{1} << view_.shift;
   overview.faults = kept_.faults + passing.faults + unreadable_;
   overview.rows_scanned = rows_scanned_;
-  for (const std::uint32_t line : order) overview.names.push_back(names_[line]);
-  const std::size_t size = order.size() * buckets.size();
+  overview.name_count = order.size();
+  overview.names_per_line = std::size_t{1} << line_shift_;
+  std::vector<std::uint32_t> lines;
+  std::vector<bool> listed(line_count());
+  for (const std::uint32_t place : order) {
+    const std::uint32_t line = place >> line_shift_;
+    if (listed[line]) continue;
+    listed[line] = true;
+    lines.push_back(line);
+    overview.names.push_back(names_[place]);
+  }
+  const std::size_t size = lines.size() * buckets.size();
   overview.low.resize(size, std::numeric_limits<float>::quiet_NaN());
   overview.high = overview.low;
   overview.marks.resize(size);
   for (const std::int64_t bucket : buckets) {
     for (const Cells* cells : layers) {
       const auto column = cells->columns.find(bucket);
-      for (std::size_t i = 0; column != cells->columns.end() && i < order.size(); ++i) {
-        if (order[i] >= column->second.size()) continue;
-        const Cell& cell = column->second[order[i]];
+      for (std::size_t i = 0; column != cells->columns.end() && i < lines.size(); ++i) {
+        if (lines[i] >= column->second.size()) continue;
+        const Cell& cell = column->second[lines[i]];
         const std::size_t place = (i * buckets.size()) + overview.steps.size();
         overview.marks[place] |= cell.marks;
         if (cell.extremes.empty()) continue;

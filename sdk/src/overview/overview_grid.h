@@ -7,7 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "query/name_catalog.h"
+#include "history/history.h"
+#include "overview/name_catalog.h"
 #include "tensortap/sdk/overview.h"
 #include "tensortap/storage/extremes.h"
 #include "tensortap/storage/id_map.h"
@@ -22,6 +23,7 @@ struct GridView {
   unsigned shift = 0;
   std::int64_t first_step = 0;
   std::int64_t last_step = 0;
+  std::size_t most_lines = 0;
 
   bool operator==(const GridView&) const = default;
 };
@@ -43,7 +45,7 @@ class OverviewGrid {
 
   /// `sources` go by rank and then by attempt. Nothing if retention has just removed a segment:
   /// ask again with new ones.
-  std::optional<Overview> update(std::vector<GridSource>& sources);
+  std::optional<Overview> update(std::vector<GridSource>& sources, History& history);
 
  private:
   struct Cell {
@@ -57,15 +59,15 @@ class OverviewGrid {
   /// Where one attempt's names go.
   struct Lines {
     std::uint32_t mode_id = 0;
-    IdMap of_name;                   // 1 + the line
-    std::vector<std::int64_t> last;  // by line: the last step before a later attempt took it up
-    std::uint64_t fingerprint = 0;   // of `last`
+    IdMap of_name;                           // 1 + the place in names_
+    std::vector<const StepSet*> taken_over;  // by that place
+    std::uint64_t fingerprint = 0;           // of `taken_over`
   };
   struct Task;
   /// A segment by its attempt and its number, and what may hide its rows.
   using Identity = std::tuple<AttemptId, std::int64_t, std::uint64_t, std::uint64_t>;
 
-  std::vector<Lines> assign_lines(const std::vector<GridSource>& sources,
+  std::vector<Lines> assign_lines(const std::vector<GridSource>& sources, History& history,
                                   std::vector<std::uint32_t>& order);
   void plan(GridSource& source, const Lines& lines, std::vector<Task>& tasks) const;
   bool add_summary(const Task& task, Cells& cells) const;
@@ -75,11 +77,15 @@ class OverviewGrid {
   std::optional<std::uint64_t> add(const Task& task, std::uint64_t from_row, Cells& cells);
   [[nodiscard]] Overview render(const Cells& passing, std::span<const std::uint32_t> order) const;
   std::vector<Cell>& column_at(std::int64_t step, Cells& cells) const;
+  [[nodiscard]] std::size_t line_count() const noexcept {
+    return names_.empty() ? 0 : ((names_.size() - 1) >> line_shift_) + 1;
+  }
   [[nodiscard]] StepRange steps() const noexcept { return {view_.first_step, view_.last_step}; }
 
   GridView view_;
-  std::vector<std::string> names_;                        // by line
-  std::unordered_map<std::string, std::uint32_t> lines_;  // 1 + the line, or 0 if it is unwanted
+  std::vector<std::string> names_;                         // as they first came
+  std::unordered_map<std::string, std::uint32_t> places_;  // 1 + the place there, or 0 if unwanted
+  unsigned line_shift_ = 0;                                // 2^line_shift_ places share a line
   Cells kept_;
   std::map<Identity, std::uint64_t> kept_rows_;  // how much of each segment `kept_` holds
   // Of the latest update:

@@ -1,8 +1,8 @@
 #include "query/curves.h"
 
 #include "history/findings.h"
+#include "history/name_tally.h"
 #include "history/step_lookup.h"
-#include "query/name_tally.h"
 #include "query/step_values.h"
 #include "tensortap/core/stat_field.h"
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 namespace tensortap::detail {
 
@@ -14,6 +15,12 @@ inline constexpr std::size_t huge_page_size = std::size_t{2} << 20U;
 inline void prefer_huge_pages(void* memory, std::size_t size) noexcept {
   if (std::align(huge_page_size, huge_page_size, memory, size) == nullptr) return;
   ::madvise(memory, size - (size % huge_page_size), MADV_HUGEPAGE);
+}
+
+template <typename T>
+void reserve_huge(std::vector<T>& elements, std::size_t count) {
+  elements.reserve(count);
+  prefer_huge_pages(elements.data(), count * sizeof(T));
 }
 
 }  // namespace tensortap::detail

@@ -5,6 +5,7 @@
 
 #include "history/step_lookup.h"
 #include "query/huge_pages.h"
+#include "tensortap/core/reducer.h"
 #include "tensortap/core/stat_field.h"
 
 namespace tensortap::detail {
@@ -195,7 +196,7 @@ std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
   const SegmentTexts& texts = found.segment->texts();
   Record record;
   record.name = texts.text(row.name).value_or("");
-  record.kind = kind_of(found.segment->series());
+  record.kind = kind_of(found.segment->series(), row);
   record.step = row.step;
   record.mode = texts.text(row.mode).value_or("");
   record.rank = view.id().rank;
@@ -205,6 +206,7 @@ std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
   record.ns_since_epoch = row.ns_since_epoch;
   record.dtype = row.dtype;
   record.shape = *texts.shape(row.shape);
+  record.attributes = texts.text(row.attributes).value_or("");
   if (record.kind == Kind::stats) {
     record.stats = row.stats();
     return record;
@@ -212,16 +214,18 @@ std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
 
   std::optional<Payload> payload = load_payload(view, found);
   if (!payload) return std::nullopt;
-  if (record.kind == Kind::histogram) {
-    BinCounts bins;
-    bins.add_encoded(payload->bytes);
-    record.histogram = bins.histogram();
-    return record;
-  }
   record.bytes = payload->bytes;
   record.owner = std::move(payload->owner);
   record.lossy = payload->lossy;
-  if (!apply_layout(view, found, record)) {
+  if (record.kind == Kind::histogram) {
+    BinCounts bins;
+    bins.add_encoded(record.bytes);
+    record.histogram = bins.histogram();
+  } else if (is_summary(record.kind)) {
+    if (find_reducer(record.kind) != nullptr) {
+      record.summary = decode_summary(record.kind, record.bytes);
+    }
+  } else if (!apply_layout(view, found, record)) {
     found.segment->fault_at(row, found.number, "its bytes do not fit its shape or its mask")
         .raise();
   }

@@ -1,8 +1,8 @@
 #include <map>
 
+#include "history/name_tally.h"
 #include "history/replacements.h"
 #include "history/run_view.h"
-#include "query/name_tally.h"
 #include "tensortap/sdk/survey.h"
 
 namespace tensortap::detail {
@@ -37,7 +37,7 @@ void describe_latest(AttemptView& view, Series series, const NameTally& tally, S
         tally.last_row, tally.last_row + 1);
   }
   if (readable) return;
-  view.scan(series, {.name = tally.name, .mode = tally.mode},
+  view.scan(series, {.name = tally.name, .mode = tally.mode, .kind = tally.kind},
             {.row = [&](const SegmentPtr& segment, const Row& row,
                         std::uint64_t) { describe(*segment, row); },
              .skip = [&](const Commit&) { return readable; }});
@@ -45,18 +45,17 @@ void describe_latest(AttemptView& view, Series series, const NameTally& tally, S
 
 void discount_hidden(AttemptView& view, Series series, const Selection& selection,
                      Summaries& summaries) {
-  const Kind kind = kind_of(series);
   Replacements replacements;
   const auto has_none = [&](const Commit& commit) {
     Selection nearby = selection;
     nearby.steps = commit.steps;
-    replacements = Replacements(view, kind, nearby);
+    replacements = find_replacements(view, series, nearby);
     return replacements.empty();
   };
   const auto discount = [&](const SegmentPtr& segment, const Row& row, std::uint64_t) {
-    if (row.has(Row::partial) || !replacements.hide(row)) return;
+    if (row.has(Row::partial) || !replacements.hide(series, row)) return;
     const std::string name(segment->texts().text(row.name).value_or(""));
-    const auto found = summaries.find({name, kind});
+    const auto found = summaries.find({name, kind_of(series, row)});
     if (found != summaries.end() && found->second.totals.records > 1)
       --found->second.totals.records;
   };
@@ -75,7 +74,7 @@ std::vector<NameSummary> summarise(const Reader& reader, std::string_view patter
       std::vector<NameTally> tallies = tally_names(view, series, selection);
       std::ranges::sort(tallies, {}, &NameTally::last_segment);  // to open each segment once
       for (const NameTally& tally : tallies) {
-        Summary& summary = summaries[{tally.name, kind_of(series)}];
+        Summary& summary = summaries[{tally.name, tally.kind}];
         summary.totals.records += tally.records;
         summary.steps.include(tally.steps);
         describe_latest(view, series, tally, summary);

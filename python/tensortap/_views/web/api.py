@@ -25,6 +25,7 @@ from tensortap._views.slices import slice_of
 _T = TypeVar("_T")
 
 _MOST_BUCKETS = 1024
+_MOST_LINES = 4096
 _MOST_ALERTS = 500
 
 
@@ -124,8 +125,12 @@ class Api:
     def overview(self, request: Request) -> Response:
         """The header's length, a JSON header, then the arrays low, high and marks."""
         pattern, stat = request.query_params.get("pattern", "*"), request.query_params.get("stat")
-        found = self._viewer(request).overview(pattern, stat, _scope(request), _buckets(request))
-        fields = {key: getattr(found, key) for key in ("mode", "names", "width", "faults")}
+        lines = min(max(_integer(request, "lines") or _MOST_LINES, 1), _MOST_LINES)
+        found = self._viewer(request).overview(
+            pattern, stat, _scope(request), _buckets(request), lines
+        )
+        keys = "mode", "names", "name_count", "names_per_line", "width", "faults"
+        fields = {key: getattr(found, key) for key in keys}
         header = json.dumps({**fields, "steps": found.steps.tolist()}).encode()
         header += b" " * (-len(header) % 4)
         arrays = (each.tobytes() for each in (found.low, found.high, found.marks))

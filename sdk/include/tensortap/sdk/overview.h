@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -18,10 +19,12 @@ namespace tensortap::detail {
 /// Names in the order of execution, by buckets of steps. Each call and rank counts by itself.
 struct Overview {
   std::string mode;
-  std::vector<std::string> names;
+  std::vector<std::string> names;  ///< the first of each line
+  std::size_t name_count = 0;
+  std::size_t names_per_line = 1;   ///< a power of two
   std::uint64_t width = 1;          ///< steps in a bucket: a power of two
   std::vector<std::int64_t> steps;  ///< where each bucket that has a record starts, ascending
-  // By name and then by bucket. NaN where there is no finite value.
+  // By line and then by bucket. NaN where there is no finite value.
   std::vector<float> low;
   std::vector<float> high;
   std::vector<std::uint8_t> marks;
@@ -52,9 +55,11 @@ class Overviewer {
   /// Stored statistics or, with an empty `stat`, numbers, in at most `buckets` buckets. There are
   /// fewer where finer ones would need a scan of millions of rows. The query's `start` and `stop`
   /// move outwards to whole buckets, and its `call` and `kind` are not used. The default rank is
-  /// the lowest. As in Reader::series, a later attempt takes over each name.
-  [[nodiscard]] Overview overview(std::string_view pattern, std::string_view stat,
-                                  const Query& query, std::size_t buckets) const;
+  /// the lowest. As in Reader::series, a later attempt takes over each name. Where there are more
+  /// than `most_lines` names, neighbours share a line.
+  [[nodiscard]] Overview overview(
+      std::string_view pattern, std::string_view stat, const Query& query, std::size_t buckets,
+      std::size_t most_lines = std::numeric_limits<std::size_t>::max()) const;
 
   /// Of the query's rank, by default the lowest, in the order of execution within each series.
   [[nodiscard]] std::vector<Listing> listings(const Query& query) const;

@@ -13,6 +13,7 @@
 namespace tensortap::detail {
 
 class AttemptView;
+class History;
 struct FoundRow;
 
 /// One record without its payload. It and its views hold only during the visit.
@@ -32,6 +33,8 @@ struct ScannedRecord {
   int attempt = 0;
   std::uint64_t seq = 0;
   std::int64_t ns_since_epoch = 0;
+  bool lossy = false;
+  bool superseded = false;      ///< a later attempt has taken over this step of its name
   std::optional<Stats> stats;   ///< for Kind::stats
   std::optional<double> value;  ///< for a tensor of one element
 
@@ -43,12 +46,17 @@ struct ScannedRecord {
 };
 
 /// Visits every record that matches `pattern` and each field that `query` sets, with no default
-/// mode or rank, and without the hidden ones. It reads only the segments and blocks of rows that
+/// mode or rank, and without the replaced ones. It reads only the segments and blocks of rows that
 /// meet the step range, in bounded memory.
 ///
 /// The order is by rank, then attempt, then series, then as stored; sort by `seq` for the order of
 /// execution. Damage goes to `on_damage` and the scan goes on, or without one is thrown.
 void scan(const Reader& reader, std::string_view pattern, const Query& query,
+          const std::function<void(const ScannedRecord&)>& visit,
+          const std::function<void(const DamageError&)>& on_damage = {});
+/// The same, for many scans that share what `history` has found out. That covers their attempts,
+/// names and modes.
+void scan(History& history, std::string_view pattern, const Query& query,
           const std::function<void(const ScannedRecord&)>& visit,
           const std::function<void(const DamageError&)>& on_damage = {});
 

@@ -1,4 +1,4 @@
-#include "query/name_catalog.h"
+#include "overview/name_catalog.h"
 
 #include "tensortap/storage/segment_summary.h"
 
@@ -9,8 +9,15 @@ std::uint64_t both_ids(std::uint64_t name, std::uint64_t mode) { return name << 
 
 }  // namespace
 
-std::optional<std::vector<NameCatalog::Part>> NameCatalog::update(AttemptView& view,
-                                                                  Series series) {
+std::vector<NameCatalog::Part> NameCatalog::update(AttemptView& view, Series series) {
+  auto parts = try_update(view, series);
+  while (!parts) parts = try_update(view, series);
+  view.close_files();
+  return *std::move(parts);
+}
+
+std::optional<std::vector<NameCatalog::Part>> NameCatalog::try_update(AttemptView& view,
+                                                                      Series series) {
   const auto ledger = view.ledger();
   std::vector<Part> parts;
   std::size_t still_there = 0;

@@ -9,10 +9,11 @@
 
 namespace tensortap::detail {
 
-/// The records of one name and mode in one series.
+/// The records of one name, mode and kind in one series.
 struct NameTally {
   std::string name;
   std::string mode;
+  Kind kind = Kind::tensor;
   std::uint64_t records = 0;  ///< hidden ones too, and damaged ones that still tell their name
   StepRange steps = StepRange::none();
   // Where the latest lies.

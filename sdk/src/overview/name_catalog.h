@@ -29,8 +29,8 @@ class NameCatalog {
     std::optional<unsigned> shift;  ///< of its summary, if it should have one
   };
 
-  /// The series' segments as they are now. Nothing if retention has just removed one: ask again.
-  std::optional<std::vector<Part>> update(AttemptView& view, Series series);
+  /// Returns the series' segments as they are now. Leaves no file open.
+  std::vector<Part> update(AttemptView& view, Series series);
 
   [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
 
@@ -41,6 +41,8 @@ class NameCatalog {
     std::optional<unsigned> shift;
   };
 
+  /// Nothing if retention has just removed a segment.
+  std::optional<std::vector<Part>> try_update(AttemptView& view, Series series);
   bool add_index(const NameIndex& index);
   void add_rows(AttemptView& view, const Segment& segment, Progress& progress);
 

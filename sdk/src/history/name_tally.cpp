@@ -1,6 +1,9 @@
-#include "query/name_tally.h"
+#include "history/name_tally.h"
 
+#include <algorithm>
+#include <limits>
 #include <unordered_map>
+#include <utility>
 
 #include "tensortap/core/glob.h"
 
@@ -9,14 +12,16 @@ namespace {
 
 class Tallier {
  public:
-  explicit Tallier(const Selection& selection) : selection_(selection) {}
+  Tallier(Series series, const Selection& selection) : series_(series), selection_(selection) {}
 
   void add_row(const Segment& segment, const Row& row, std::uint64_t number) {
     if (row.has(Row::partial)) return;
-    const auto [place, is_new] = places_.try_emplace(key(row.name, row.mode), tallies_.size());
+    const Kind kind = kind_of(series_, row);
+    const auto [place, is_new] =
+        places_.try_emplace(key(row.name, row.mode, kind), tallies_.size());
     if (is_new) {
       tallies_.push_back({std::string(segment.texts().text(row.name).value_or("")),
-                          std::string(segment.texts().text(row.mode).value_or(""))});
+                          std::string(segment.texts().text(row.mode).value_or("")), kind});
     }
     count(place->second, 1, {row.step, row.step}, segment.locator().number, number);
   }
@@ -30,26 +35,30 @@ class Tallier {
     const auto groups = selection_.name ? index.candidates(*selection_.name) : index.groups();
     // All that can fail comes first, so that a scan in its place counts nothing twice.
     for (const NameGroup& group : groups) {
-      if (places_.contains(key(group.name, group.mode))) continue;
+      if (places_.contains(key(group))) continue;
       auto details = index.details(group);
       if (!details) return false;
-      const bool wanted = wants(details->name, details->mode);
-      places_[key(group.name, group.mode)] = wanted ? tallies_.size() : unwanted;
-      if (wanted) tallies_.push_back({std::move(details->name), std::move(details->mode)});
+      const bool wanted =
+          wants(details->name, details->mode) && selection_.wants_kind(series_, group.kind);
+      places_[key(group)] = wanted ? tallies_.size() : unwanted;
+      if (wanted)
+        tallies_.push_back({std::move(details->name), std::move(details->mode), group.kind});
     }
     for (const NameGroup& group : groups) {
-      count(places_.at(key(group.name, group.mode)), group.records, group.steps,
-            entry.locator.number, group.last_row);
+      count(places_.at(key(group)), group.records, group.steps, entry.locator.number,
+            group.last_row);
     }
     return true;
   }
 
   void add_fault(const Fault& fault) {
-    if (!fault.name || !fault.mode) return;
+    // A damaged summary does not tell its kind.
+    if (!fault.name || !fault.mode || series_ == Series::summaries) return;
     auto tally = std::ranges::find_if(damaged_, [&](const NameTally& other) {
       return other.name == *fault.name && other.mode == *fault.mode;
     });
-    if (tally == damaged_.end()) tally = damaged_.insert(tally, {*fault.name, *fault.mode});
+    if (tally == damaged_.end())
+      tally = damaged_.insert(tally, {*fault.name, *fault.mode, kind_of(series_)});
     ++tally->records;
     tally->steps.include(fault.steps);
     tally->last_row = std::numeric_limits<std::uint64_t>::max();
@@ -68,7 +77,13 @@ class Tallier {
  private:
   static constexpr std::size_t unwanted = std::numeric_limits<std::size_t>::max();
 
-  static std::uint64_t key(std::uint64_t name, std::uint64_t mode) { return name << 32U | mode; }
+  /// No attempt has anywhere near 2^24 texts.
+  static std::uint64_t key(std::uint64_t name, std::uint64_t mode, Kind kind) {
+    return (name << 32U | mode << 8U) ^ static_cast<std::uint8_t>(kind);
+  }
+  static std::uint64_t key(const NameGroup& group) {
+    return key(group.name, group.mode, group.kind);
+  }
 
   [[nodiscard]] bool wants(std::string_view name, std::string_view mode) const {
     return (selection_.name ? name == *selection_.name : glob_match(selection_.pattern, name)) &&
@@ -85,6 +100,7 @@ class Tallier {
     tally.last_row = row;
   }
 
+  Series series_;
   const Selection& selection_;
   std::vector<NameTally> tallies_;
   std::vector<NameTally> damaged_;
@@ -95,7 +111,7 @@ class Tallier {
 
 std::vector<NameTally> tally_names(AttemptView& view, Series series, const Selection& selection,
                                    std::optional<std::string_view> enough_mode) {
-  Tallier tallier(selection);
+  Tallier tallier(series, selection);
   view.scan(series, selection,
             {.row = [&](const SegmentPtr& segment, const Row& row,
                         std::uint64_t number) { tallier.add_row(*segment, row, number); },
