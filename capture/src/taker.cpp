@@ -115,6 +115,10 @@ Outcome Taker::take(Site& site, const SparseView& tensor, Take take) noexcept {
                      routing_.steps.now(), take);
 }
 
+void Taker::take(std::span<const BatchItem> batch, Take take) noexcept {
+  for (const BatchItem& item : batch) this->take(*item.site, item.tensor, take);
+}
+
 void Taker::skip(Site& site, std::string_view why, Take take) noexcept {
   if (!attempts_.is_open() || (Router(routing_, attempts_).wanted(site) & take.only) == 0) return;
   routing_.warnings.guard("Capture failed", [&] {

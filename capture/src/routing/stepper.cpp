@@ -18,7 +18,9 @@ void Stepper::expect_updates() noexcept {
 }
 
 void Stepper::note_update() noexcept {
-  if (attempts_.is_open()) routing_.training.note_update();
+  if (!attempts_.is_open()) return;
+  routing_.training.note_update();
+  call_listeners(&Listener::on_update, "on_update");
 }
 
 std::int64_t Stepper::next_training_step() noexcept {

@@ -13,5 +13,6 @@ void bind_site_pair(nanobind::module_& module);
 void bind_pytorch(nanobind::module_& module);
 void bind_session(nanobind::module_& module);
 void bind_snapshot(nanobind::module_& module);
+void bind_state_table(nanobind::module_& module);
 
 }  // namespace tensortap::bindings

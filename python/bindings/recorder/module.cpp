@@ -17,4 +17,5 @@ NB_MODULE(_recorder_ext, module) {
   bind_module_sites(module);
   bind_interceptor(module);
   bind_snapshot(module);
+  bind_state_table(module);
 }

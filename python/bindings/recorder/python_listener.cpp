@@ -36,6 +36,11 @@ void PythonListener::on_tensor(std::string_view name, const TensorView& /*tensor
   }
 }
 
+void PythonListener::on_update(std::int64_t step) {
+  const nb::gil_scoped_acquire gil;
+  call_hook(target, "on_update", step);
+}
+
 void PythonListener::on_step_end(std::int64_t step) {
   const nb::gil_scoped_acquire gil;
   call_hook(target, "on_step_end", step);

@@ -19,6 +19,7 @@ class PythonListener final : public Listener {
 
   void on_step_begin(std::int64_t step) override;
   void on_tensor(std::string_view name, const TensorView& tensor) override;
+  void on_update(std::int64_t step) override;
   void on_step_end(std::int64_t step) override;
 
   /// None while no Recorder is using this listener.

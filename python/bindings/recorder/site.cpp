@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,12 @@ using Shape = std::vector<std::int64_t>;
 thread_local PyObject* offered = nullptr;
 // Until some tensor has had attributes, a take has none to clear. Guarded by the GIL.
 bool attributes_in_use = false;
+
+/// The place of every tensor that has none of its own. Guarded by the GIL.
+std::string& default_place() {
+  static std::string place;
+  return place;
+}
 
 template <typename View>
 void offer(const Site& site, nb::handle tensor, const View& view, detail::Take take) {
@@ -51,9 +58,19 @@ bool take_sparse(const Site& site, nb::handle tensor, const Shape& shape, nb::ha
 
 nb::handle offered_tensor() noexcept { return offered; }
 
+void Site::set_place(std::string_view place) const noexcept {
+  attributes_in_use = attributes_in_use || !place.empty();
+  if (attributes_in_use && handle_ != nullptr) engine_->taker().set_attributes(*handle_, place);
+}
+
 void Site::take(nb::handle tensor, std::uint32_t call, bool provisional) const {
+  take_at(default_place(), tensor, call, provisional);
+}
+
+void Site::take_at(std::string_view place, nb::handle tensor, std::uint32_t call,
+                   bool provisional) const {
   if (due_outputs() == 0) return;
-  if (attributes_in_use) engine_->taker().set_attributes(*handle_, {});
+  set_place(place);
   if (TensorView view; view_plain_tensor(tensor, view)) {
     offer(*this, tensor, view, {.call = call, .provisional = provisional});
   } else {
@@ -67,6 +84,7 @@ void bind_site(nb::module_& module) {
   module.attr("WANT_ALL") = int{detail::want_all};
   module.attr("WANT_REDUCED") = detail::want_stats | detail::want_histogram;
   module.attr("WANT_WEIGHTS") = int{detail::want_weights};
+  module.def("set_default_place", [](std::string_view place) { default_place() = place; });
   nb::class_<Site>(module, "Site")
       .def("due_outputs", &Site::due_outputs)
       .def("selected",
@@ -75,14 +93,12 @@ void bind_site(nb::module_& module) {
            })
       .def("next_call", &Site::next_call)
       .def("take", &Site::take)
+      .def("take_at", &Site::take_at)
+      .def("shares_session_with",
+           [](const Site& self, const Site& other) { return &self.engine() == &other.engine(); })
       .def("take_memory", &take_memory)
       .def("take_sparse", &take_sparse)
-      .def("set_attributes",
-           [](const Site& self, std::string_view json) {
-             attributes_in_use = true;
-             if (self.handle() != nullptr)
-               self.engine().taker().set_attributes(*self.handle(), json);
-           })
+      .def("set_attributes", &Site::set_place)
       .def("give_weights",
            [](const Site& self, nb::handle memory) {
              const ValueView view(memory);

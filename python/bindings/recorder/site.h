@@ -28,6 +28,11 @@ class Site {
 
   /// Gives any torch.Tensor to the listeners that want it.
   void take(nanobind::handle tensor, std::uint32_t call, bool provisional) const;
+  /// The same for a tensor whose place among the ranks is known: see `set_place`.
+  void take_at(std::string_view place, nanobind::handle tensor, std::uint32_t call,
+               bool provisional) const;
+  /// The attributes, a JSON object or nothing, that tell where the next records lie in the whole.
+  void set_place(std::string_view place) const noexcept;
 
  private:
   std::shared_ptr<detail::Engine> engine_;

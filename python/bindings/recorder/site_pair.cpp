@@ -10,6 +10,15 @@
 namespace tensortap::bindings {
 namespace {
 
+// During a pass that may not be the loss's, this gets the gradients in place of their sites.
+// Guarded by the GIL.
+PyObject* gradient_receiver = nullptr;
+
+void divert_gradients(nb::handle receiver) {
+  PyObject* const next = receiver.is_none() ? nullptr : receiver.inc_ref().ptr();
+  nb::handle(std::exchange(gradient_receiver, next)).dec_ref();
+}
+
 /// A gradient that is expected in the step, and for the call, of its forward.
 struct ExpectedGradient {
   Site site;
@@ -20,7 +29,10 @@ struct ExpectedGradient {
     detail::Engine& engine = site.engine();
     if (gradient.is_none()) return;
     if (engine.router().step_token() == step_token) {
-      shield(engine, [&] { site.take(gradient, call, false); });
+      shield(engine, [&] {
+        if (gradient_receiver == nullptr) return site.take(gradient, call, false);
+        call_uncompiled(nb::borrow(gradient_receiver), Site(site), gradient, call);
+      });
     } else {
       engine.warn_once("late backward",
                        "A backward pass ran outside the step of its forward pass, so its "
@@ -99,6 +111,7 @@ bool SitePair::hook_plain_gradient(nb::handle tensor, std::uint32_t call) const 
 }
 
 void bind_site_pair(nb::module_& module) {
+  module.def("divert_gradients", &divert_gradients, nb::arg().none());
   nb::class_<SitePair>(module, "SitePair")
       .def(nb::init<Site, Site, nb::object>())
       .def_prop_ro("value", &SitePair::value)

@@ -65,6 +65,9 @@ class Listener:
         """Gets each matching tensor, detached. It shares the model's memory: clone it to keep it,
         and never change it."""
 
+    def on_update(self, step: int) -> None:
+        """Runs after each of the optimizer's updates in a due step."""
+
     def on_step_end(self, step: int) -> None:
         """Runs as a due step ends."""
 

@@ -13,7 +13,7 @@ from tensortap._recorder_ext import ListenerType
 if TYPE_CHECKING:
     from torch import Tensor
 
-_HOOKS = ("on_step_begin", "on_tensor", "on_step_end")
+_HOOKS = ("on_step_begin", "on_tensor", "on_update", "on_step_end")
 
 
 class _Connection:
@@ -21,6 +21,7 @@ class _Connection:
 
     def __init__(self, listener: Listener, native: _recorder_ext.Listener) -> None:
         self.on_step_begin = listener.on_step_begin
+        self.on_update = listener.on_update
         self.on_step_end = listener.on_step_end
         self._listener, self._native = listener, native
 

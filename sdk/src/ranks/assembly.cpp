@@ -3,7 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "query/record_loading.h"
 #include "tensortap/core/text.h"
@@ -25,15 +28,48 @@ std::vector<std::int64_t> extents_of(Slices slices) {
   return extents;
 }
 
-/// `slices` cover the leading dimensions of `to`, and the rest are whole. Uses up `from`.
-void scatter(const std::byte*& from, std::span<std::byte> to, Slices slices, Extents shape) {
+/// Where a record's elements go: into a block of the whole, from its element `first` on.
+struct Destination {
+  Slices block;
+  std::int64_t first = 0;
+};
+
+/// Nothing if the shard's place is not known, or does not fit the record's shape.
+std::optional<Destination> destination_of(const Record& record, const Shard& shard) {
+  if (const auto& flat = shard.flat) {
+    const bool fits = record.shape == std::vector{flat->stop - flat->start} &&
+                      std::cmp_less_equal(flat->stop, elements_in(extents_of(flat->block)));
+    return fits ? std::optional(Destination{flat->block, flat->start}) : std::nullopt;
+  }
+  if (!shard.slices) return std::nullopt;
+  const auto extents = extents_of(*shard.slices);
+  const bool fits = extents == record.shape || (record.bytes.empty() && elements_in(extents) == 0);
+  return fits ? std::optional(Destination{*shard.slices}) : std::nullopt;
+}
+
+/// Bytes that are handed out in order, after a gap.
+struct ByteFeed {
+  std::size_t gap = 0;
+  std::span<const std::byte> left;
+
+  void fill(std::span<std::byte> to) {
+    const std::size_t skipped = std::min(gap, to.size());
+    const std::size_t count = std::min(to.size() - skipped, left.size());
+    std::ranges::copy(left.first(count), to.subspan(skipped).begin());
+    gap -= skipped;
+    left = left.subspan(count);
+  }
+};
+
+/// `slices` cover the leading dimensions of `to`, and the rest are whole.
+void scatter(ByteFeed& from, std::span<std::byte> to, Slices slices, Extents shape) {
+  if (slices.empty()) return from.fill(to);
   const std::size_t stride = to.size() / static_cast<std::size_t>(shape[0]);
   for (const auto& [start, stop] : slices[0]) {
     const auto stretch = to.subspan(static_cast<std::size_t>(start) * stride,
                                     static_cast<std::size_t>(stop - start) * stride);
     if (slices.size() == 1) {
-      std::memcpy(stretch.data(), from, stretch.size());
-      from += stretch.size();
+      from.fill(stretch);
       continue;
     }
     for (std::size_t offset = 0; offset < stretch.size(); offset += stride) {
@@ -42,14 +78,14 @@ void scatter(const std::byte*& from, std::span<std::byte> to, Slices slices, Ext
   }
 }
 
-void copy_into(Record& whole, const Record& part, Slices slices) {
+void copy_into(Record& whole, const Record& part, Destination to) {
   if (part.bytes.empty()) return;
-  if (slices.empty()) return static_cast<void>(std::ranges::copy(part.bytes, whole.bytes.begin()));
-  while (slices.size() > 1 && part.shape[slices.size() - 1] == whole.shape[slices.size() - 1]) {
-    slices = slices.first(slices.size() - 1);
-  }
-  const std::byte* from = part.bytes.data();
-  scatter(from, whole.bytes, slices, whole.shape);
+  const auto extents = extents_of(to.block);
+  std::size_t cut = extents.size();
+  while (cut > 0 && extents[cut - 1] == whole.shape[cut - 1]) --cut;
+  ByteFeed from{.gap = static_cast<std::size_t>(to.first) * element_size(part.dtype),
+                .left = part.bytes};
+  scatter(from, whole.bytes, to.block.first(cut), whole.shape);
 }
 
 Record filled_like(Record record, Extents shape, std::byte value) {
@@ -70,9 +106,8 @@ Record filled_like(Record record, Extents shape, std::byte value) {
 
 void Assembly::add(const Record& record, const Shard& shard) {
   if (record.sparse) cannot_assemble(record, "its shards are sparse");
-  const auto extents = shard.slices ? extents_of(*shard.slices) : std::vector<std::int64_t>();
-  const bool both_empty = record.bytes.empty() && elements_in(extents) == 0;
-  if (!shard.slices || (extents != record.shape && !both_empty)) {
+  const std::optional<Destination> destination = destination_of(record, shard);
+  if (!destination) {
     cannot_assemble(
         record, fmt::format("the placements do not tell where rank {}'s {} lies in {}", record.rank,
                             format_shape(record.shape), format_shape(shard.shape)));
@@ -84,14 +119,14 @@ void Assembly::add(const Record& record, const Shard& shard) {
                                 to_string(whole_.dtype), format_shape(whole_.shape), record.rank,
                                 to_string(record.dtype), format_shape(shard.shape)));
   }
-  copy_into(whole_, record, *shard.slices);
-  filled_ += elements_in(extents);
+  copy_into(whole_, record, *destination);
+  filled_ += elements_in(record.shape);
   whole_.lossy = whole_.lossy || record.lossy;
   if (!record.mask) return;
   // A shard with no mask was stored whole.
   if (!mask_)
     mask_ = std::make_shared<Record>(filled_like(*record.mask, shard.shape, std::byte{1}));
-  copy_into(*mask_, *record.mask, *shard.slices);
+  copy_into(*mask_, *record.mask, *destination);
 }
 
 Record Assembly::finish() {

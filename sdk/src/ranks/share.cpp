@@ -48,6 +48,21 @@ void read_mesh(const nlohmann::json& json, Shard& shard) {
   expect(listed == places, "the ranks do not fill the mesh");
 }
 
+std::vector<Shard::Stretches> read_slices(const nlohmann::json& json,
+                                          const std::vector<std::int64_t>& shape) {
+  auto slices = json.get<std::vector<Shard::Stretches>>();
+  expect(slices.size() == shape.size(), "slices and shape differ in length");
+  for (std::size_t i = 0; i < slices.size(); ++i) {
+    std::int64_t reached = 0;
+    for (const auto& [start, stop] : slices[i]) {
+      expect(reached <= start && start <= stop && stop <= shape[i],
+             "a slice is out of order, or outside the shape");
+      reached = stop;
+    }
+  }
+  return slices;
+}
+
 Shard read_shard(const nlohmann::json& json) {
   Shard shard;
   read_mesh(json, shard);
@@ -57,16 +72,12 @@ Shard read_shard(const nlohmann::json& json) {
     expect(extent >= 0 && !__builtin_mul_overflow(most_bytes, extent, &most_bytes),
            "the shape is out of range");
   }
-  if (!json.contains("slices")) return shard;
-  std::vector<Shard::Stretches>& slices = json["slices"].get_to(shard.slices.emplace());
-  expect(slices.size() == shard.shape.size(), "slices and shape differ in length");
-  for (std::size_t i = 0; i < slices.size(); ++i) {
-    std::int64_t reached = 0;
-    for (const auto& [start, stop] : slices[i]) {
-      expect(reached <= start && start <= stop && stop <= shard.shape[i],
-             "a slice is out of order, or outside the shape");
-      reached = stop;
-    }
+  if (json.contains("slices")) shard.slices = read_slices(json["slices"], shard.shape);
+  if (json.contains("flat")) {
+    const auto [start, stop] = json["flat"].at("range").get<std::array<std::int64_t, 2>>();
+    expect(0 <= start && start <= stop, "the flat range is out of order");
+    shard.flat = {
+        .block = read_slices(json["flat"].at("slices"), shard.shape), .start = start, .stop = stop};
   }
   return shard;
 }

@@ -21,8 +21,16 @@ struct Shard {
     bool splits = false;  ///< or else the ranks along it hold the same
   };
 
+  /// A record of one dimension: these elements, in row-major order, of a block of the whole.
+  struct Flat {
+    std::vector<Stretches> block;
+    std::int64_t start = 0;
+    std::int64_t stop = 0;
+  };
+
   std::vector<std::int64_t> shape;               ///< of the whole
   std::optional<std::vector<Stretches>> slices;  ///< by dimension, if they are known
+  std::optional<Flat> flat;                      ///< in place of `slices`
   std::vector<Axis> mesh;
   std::vector<std::array<int, 3>> ranks;  ///< first, count and stride of each run
   std::string layout;                     ///< the same for all shards that fit together

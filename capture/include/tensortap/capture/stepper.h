@@ -39,6 +39,7 @@ class Stepper {
   /// Promises a `note_update` for each of the optimizer's updates. Without that promise, every
   /// training step is taken to have had its update.
   void expect_updates() noexcept;
+  /// Comes just after the update, inside its step, and calls the due listeners' `on_update`.
   void note_update() noexcept;
 
   Outcome trigger(std::string_view reason) noexcept;

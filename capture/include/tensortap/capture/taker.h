@@ -32,6 +32,12 @@ struct SparseView {
   TensorView values;                    ///< [entries, the other dimensions...]
 };
 
+/// One of many tensors that are taken at the same moment, as a model's parameters are.
+struct BatchItem {
+  Site* site = nullptr;
+  TensorView tensor;
+};
+
 /// Checks each tensor that it is given, and serves the due listeners with it. Any thread may call
 /// any member, also after the Recorder has closed or in a forked child.
 class Taker {
@@ -45,6 +51,8 @@ class Taker {
 
   Outcome take(Site& site, const TensorView& tensor, Take take) noexcept;
   Outcome take(Site& site, const SparseView& tensor, Take take) noexcept;
+  /// `take` for each, in order.
+  void take(std::span<const BatchItem> batch, Take take) noexcept;
   /// Serves the listeners without waiting for the device. False, with nothing done, if they need
   /// the values on the host now.
   bool take_on_device(Site& site, DeviceTensor& tensor, Take take) noexcept;
