@@ -19,6 +19,7 @@ dependencies:
   - libboost-headers=1.91
   - libhwy=1.4
   - libtorch=2.14.1
+  - libutf8proc=2.11
   - nlohmann_json=3.12
   - xxhash=0.8
   - yaml-cpp=0.8

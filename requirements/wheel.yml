@@ -23,6 +23,7 @@ dependencies:
   - hdf5=2.2
   - libboost-headers=1.91
   - libhwy=1.4
+  - libutf8proc=2.11
   - nlohmann_json=3.12
   - xxhash=0.8
   - yaml-cpp-static=0.8 # it throws, so it has to share our hidden libstdc++

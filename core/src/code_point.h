@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utf8proc.h>
+
 #include <cstddef>
 #include <string_view>
 
@@ -9,25 +11,12 @@ constexpr bool is_surrogate(char32_t code) noexcept { return code >= 0xD800 && c
 
 /// Removes the first code point from `text`, which is not empty. A byte that begins no valid
 /// UTF-8 sequence gives the surrogate 0xDC00 + byte, as Python's `surrogateescape` does.
-constexpr char32_t take_code_point(std::string_view& text) noexcept {
-  const char32_t lead = static_cast<unsigned char>(text.front());
-  text.remove_prefix(1);
-  if (lead < 0x80) return lead;
-
-  const char32_t invalid = 0xDC00 + lead;
-  if (lead < 0xC2 || lead > 0xF4) return invalid;
-  const std::size_t more = 1U + (lead >= 0xE0 ? 1U : 0U) + (lead >= 0xF0 ? 1U : 0U);
-  if (text.size() < more) return invalid;
-  char32_t code = lead & (0x3FU >> more);
-  for (const char byte : text.substr(0, more)) {
-    const auto bits = static_cast<unsigned char>(byte);
-    if ((bits & 0xC0U) != 0x80) return invalid;
-    code = (code << 6U) | (bits & 0x3FU);
-  }
-  const bool overlong = (more == 2 && code < 0x800) || (more == 3 && code < 0x10000);
-  if (overlong || is_surrogate(code) || code > 0x10FFFF) return invalid;
-  text.remove_prefix(more);
-  return code;
+inline char32_t take_code_point(std::string_view& text) noexcept {
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t size = utf8proc_iterate(bytes, std::ssize(text), &code);
+  text.remove_prefix(size > 0 ? static_cast<std::size_t>(size) : 1);
+  return size > 0 ? static_cast<char32_t>(code) : 0xDC00 + char32_t{bytes[0]};
 }
 
 }  // namespace tensortap::detail

@@ -91,6 +91,15 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::size_t display_width(std::string_view text) noexcept {
+  std::size_t width = 0;
+  while (!text.empty()) {
+    width += static_cast<std::size_t>(
+        utf8proc_charwidth(static_cast<utf8proc_int32_t>(take_code_point(text))));
+  }
+  return width;
+}
+
 std::vector<std::string> nearest(std::string_view text, std::span<const std::string> candidates,
                                  std::size_t most) {
   const std::string wanted = folded(text);

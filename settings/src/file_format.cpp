@@ -1,5 +1,6 @@
 #include "file_format.h"
 
+#include <fmt/format.h>
 #include <yaml-cpp/emitter.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
@@ -7,10 +8,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
+#include <cerrno>
+#include <fstream>
 #include <sstream>
+#include <system_error>
 
-#include "file_text.h"
 #include "tensortap/core/text.h"
+#include "tensortap/error.h"
 #include "tree_builder.h"
 
 namespace tensortap::detail {
@@ -22,7 +27,7 @@ class YamlEvents final : public YAML::EventHandler {
 
   void OnDocumentStart(const YAML::Mark& mark) override {
     // Given a stray comma, yaml-cpp reports empty documents at the same place without end.
-    if (mark.pos == document_start_) tree_->fail(mark.line + 1, "this is not valid YAML or JSON.");
+    if (mark.pos == document_start_) tree_->fail(mark.line + 1, "this is not valid YAML.");
     document_start_ = mark.pos;
   }
   void OnDocumentEnd() override {}
@@ -58,46 +63,37 @@ class YamlEvents final : public YAML::EventHandler {
   int document_start_ = -1;
 };
 
-/// What to try, given the line at which YAML failed.
-std::string advice(std::string_view text, int line) {
-  for (; line > 0; --line) text.remove_prefix(text.find('\n') + 1);
-  text = text.substr(0, text.find('\n'));
-  if (text.find('\t') != std::string_view::npos) return "Indent with spaces, not tabs.";
-  if (text.find("\u00a0") != std::string_view::npos) return "Retype this line's no-break space.";
-  if (text.starts_with("```")) return "Remove this Markdown fence.";
-  if (text.find('*') != std::string_view::npos) return "Put patterns in quotes, as in \"*.bias\".";
-  return "Check the indentation, quotes and brackets up to here.";
-}
-
-void parse_yaml(const std::string& text, TreeBuilder& tree) {
-  // yaml-cpp lets an open quote swallow the rest of a file that ends in a newline.
-  std::istringstream stream(text + "\n#");
+void parse_yaml(std::string text, TreeBuilder& tree) {
+  const auto last_line = static_cast<int>(std::ranges::count(text, '\n'));
+  // yaml-cpp lets an open quote swallow the rest of a file, unless something follows the last
+  // space.
+  if (!text.empty() && std::isspace(static_cast<unsigned char>(text.back())) != 0) text += '#';
+  std::istringstream stream(text);
   try {
     YAML::Parser parser(stream);
     YamlEvents events(tree);
     while (parser.HandleNextDocument(events)) {
     }
   } catch (const YAML::Exception& error) {
-    const auto last_line = static_cast<int>(std::ranges::count(text, '\n'));
     if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) {
       tree.fail(last_line + 1, "the file ends inside quotes. Close the quote that was left open.");
     }
-    tree.fail(std::clamp(error.mark.line, 0, last_line) + 1, "this is not valid YAML or JSON (" +
-                                                                 excerpt(error.msg) + "). " +
-                                                                 advice(text, error.mark.line));
+    tree.fail(std::clamp(error.mark.line, 0, last_line) + 1,
+              "this is not valid YAML (" + excerpt(error.msg) +
+                  "). Indent with spaces, and put patterns in quotes, as in \"*.bias\".");
   }
 }
 
-/// JSON is nearly YAML, but yaml-cpp knows neither its surrogate pairs nor `//` comments.
 void parse_json(const std::string& text, TreeBuilder& tree) {
   std::istringstream stream(text);
   std::streamoff counted = 0;
   int line = 1;
+  const auto catch_up = [&] {
+    const std::streamoff read = stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
+    for (; counted + 1 < read; ++counted) line += text[counted] == '\n' ? 1 : 0;
+  };
   const auto on_event = [&](int /*depth*/, Value::parse_event_t event, Value& value) {
-    const std::streamoff read =
-        stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in) - std::streamoff{1};
-    line += static_cast<int>(std::count(text.begin() + counted, text.begin() + read, '\n'));
-    counted = read;
+    catch_up();
     if (event == Value::parse_event_t::object_start) {
       tree.open(Value::object(), line);
     } else if (event == Value::parse_event_t::array_start) {
@@ -109,8 +105,29 @@ void parse_json(const std::string& text, TreeBuilder& tree) {
     }
     return true;
   };
-  [[maybe_unused]] const Value without_lines =
-      Value::parse(stream, on_event, true, /*ignore_comments=*/true);
+  try {
+    [[maybe_unused]] const Value without_lines =
+        Value::parse(stream, on_event, true, /*ignore_comments=*/true);
+  } catch (const Value::exception&) {
+    catch_up();
+    tree.fail(line,
+              "this is not valid JSON in UTF-8. If it is YAML, end the file's name in .yaml.");
+  }
+}
+
+/// Stops just past the limit, since the file may be endless.
+std::string read_bytes(const std::filesystem::path& file) {
+  constexpr std::size_t max_bytes = std::size_t{256} << 10U;
+  std::string bytes(max_bytes + 1, '\0');
+  std::ifstream stream(file, std::ios::binary);
+  stream.read(bytes.data(), std::ssize(bytes));
+  if (stream.eof()) return bytes.substr(0, static_cast<std::size_t>(stream.gcount()));
+  throw BadValueError(fmt::format(
+      "cannot read the settings file {}: {}. Check that the path names a YAML or JSON file of "
+      "settings.",
+      printable(file.native()),
+      stream ? "it is larger than " + format_size(max_bytes)
+             : std::generic_category().message(errno)));
 }
 
 bool needs_quotes(const std::string& text) {
@@ -153,18 +170,16 @@ void emit(const Value& value, YAML::Emitter& out) {
 }  // namespace
 
 Value load_settings_file(const std::filesystem::path& file, FileLines& lines) {
-  const std::string text = read_settings_text(file);
   lines.file = printable(file.native());
-  return parse_settings_text(text, lines);
+  if (file.extension() != ".json") return parse_yaml_text(read_bytes(file), lines);
+  TreeBuilder tree(lines);
+  parse_json(read_bytes(file), tree);
+  return tree.take();
 }
 
-Value parse_settings_text(const std::string& text, FileLines& lines) {
+Value parse_yaml_text(const std::string& text, FileLines& lines) {
   TreeBuilder tree(lines);
-  if (Value::accept(text, /*ignore_comments=*/true)) {
-    parse_json(text, tree);
-  } else {
-    parse_yaml(text, tree);
-  }
+  parse_yaml(text, tree);
   return tree.take();
 }
 

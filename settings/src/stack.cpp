@@ -265,7 +265,7 @@ std::string SettingsStack::to_yaml() const { return write_yaml(effective()); }
 
 Value parse_change(std::string_view key, const std::string& text) {
   FileLines lines{.file = "the value", .lines = {}};
-  Value value = parse_settings_text(text, lines);
+  Value value = parse_yaml_text(text, lines);
   layer_of(key, value, When::mid_run);
   return value;
 }

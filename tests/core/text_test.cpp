@@ -22,6 +22,10 @@ TEST(Text, PrintableEscapesOnlyWhatATerminalWouldActOn) {
   EXPECT_EQ(printable("\u009b\u202e\u202c"), R"(\u009b\u202e\u202c)");
 }
 
+TEST(Text, WideCharactersTakeTwoColumnsAndAccentsNone) {
+  EXPECT_EQ(display_width("a\u4e2de\u0301"), 4U);
+}
+
 TEST(Text, NearestRanksByLikenessAndLeavesOutStrangers) {
   const Words names = {"act/h.0.fc2", "act/h.0.fc", "loss", "param/embedding.weight"};
   EXPECT_EQ(nearest("act/h.0.cf", names, 5), (Words{"act/h.0.fc", "act/h.0.fc2"}));

@@ -202,7 +202,7 @@ def test_status_says_what_is_missing_why_and_what_to_do(tmp_path):
 
 def test_damage_is_a_finding_and_the_rest_is_read(run, tmp_path):
     assert report("verify", run)["records"] == 12
-    assert "verifying [" in at_terminal("verify", run)
+    assert "verifying " in at_terminal("verify", run)
     copy = shutil.copytree(run, tmp_path / "copy")
     damaged = flip_a_bit(copy, "*.h5", WEIGHTS[1].tobytes())
     (damage,) = report("verify", copy, status=1)["damage"]

@@ -228,15 +228,15 @@ class SettingsFile : public ::testing::Test {
  protected:
   void TearDown() override { unsetenv("TENSORTAP_CONFIG"); }
 
-  std::filesystem::path write(const std::string& bytes) {
-    std::ofstream(folder_ / "c.yaml", std::ios::binary) << bytes;
-    return folder_ / "c.yaml";
+  std::filesystem::path write(const std::string& bytes, const char* name = "c.yaml") {
+    std::ofstream(folder_ / name, std::ios::binary) << bytes;
+    return folder_ / name;
   }
-  Value load(const std::string& bytes) {
-    return SettingsStack(Config().add_file(write(bytes)), {}).effective();
+  Value load(const std::string& bytes, const char* name = "c.yaml") {
+    return SettingsStack(Config().add_file(write(bytes, name)), {}).effective();
   }
-  std::string refusal(const std::string& bytes) {
-    return complaint([&] { load(bytes); });
+  std::string refusal(const std::string& bytes, const char* name = "c.yaml") {
+    return complaint([&] { load(bytes, name); });
   }
 
  private:
@@ -262,14 +262,16 @@ TEST_F(SettingsFile, EverySpellingGivesTheSameSettings) {
        Words{little, big, little.substr(2),
              "\ufeff---\r\n# caf\xe9\r\nring: {on_full: Drop}  # now\r\nlisteners:\r\n  type: "
              "Stats\r\n  patterns: \u00e9\U0001f600\r\n  every: 1e3\r\n---\r\n",
-             "ring.on_full: drop\rlisteners:\r- <<: {type: stats, every: 5}\r  patterns: "
-             "\u00e9\U0001f600\r  every: 1000.0",
-             "// "
-             "note\n{\n\t\"ring.on_full\":\"drop\",\"listeners\":[{\"type\":\"stats\",\"patterns\":"
-             "\"\\u00e9\\ud83d\\ude00\",\"every\":1e3}]}"}) {
+             "ring.on_full: drop\nlisteners:\n- <<: {type: stats, every: 5}\n  patterns: "
+             "\u00e9\U0001f600\n  every: 1000.0"}) {
     EXPECT_EQ(load(text), clean) << text;
   }
   // NOLINTEND(bugprone-suspicious-missing-comma)
+  EXPECT_EQ(
+      load("\ufeff// note\r\n{\n\t\"ring.on_full\":\"drop\",\"listeners\":[{\"type\":\"stats\","
+           "\"patterns\":\"\\u00e9\\ud83d\\ude00\",\"every\":1e3}]}",
+           "c.json"),
+      clean);
   EXPECT_EQ(load("# nothing yet\n"), SettingsStack({}, {}).effective());
 }
 
@@ -308,12 +310,20 @@ TEST_F(SettingsFile, MistakesGetTheirFileAndLine) {
       refusal("listeners:\n- {type: stats, patterns: a}\n- type: stats\n  patterns: a\n  every: x"),
       "c.yaml:5: listeners[1].every must be");
   EXPECT_HAS(refusal("ring: {}\nring: {}"), "c.yaml:2: ring is given twice");
-  EXPECT_HAS(refusal("listeners:\n  patterns: *.bias"), "Put patterns in quotes");
+  EXPECT_HAS(refusal("listeners:\n  patterns: *.bias"), "put patterns in quotes");
   EXPECT_HAS(refusal("listeners: {type: stats, patterns: a, exclude: !bias }"), "put it in quotes");
   EXPECT_HAS(refusal("ring: {}\n---\nrun: {}"), "c.yaml:3: a second document");
   EXPECT_HAS(refusal("listeners:\n  type: stats\n  patterns: \"a\n  every: 5\n"), "inside quotes");
   EXPECT_HAS(refusal(","), "not valid YAML");
-  EXPECT_HAS(refusal(std::string("\x89HDF\r\n\0\0", 8)), "not text");
+  EXPECT_HAS(refusal(std::string("\x89HDF\r\n\0\0", 8)), "c.yaml");
+  EXPECT_HAS(refusal("# old\rring.on_full: drop\rring.size: 1MiB\r"), "c.yaml:1: ");
+  EXPECT_HAS(refusal("ring: {}\n```\n"), "c.yaml:2: ");
+  EXPECT_HAS(refusal("ring:\n\u00a0\u00a0size: 1MiB\n"), "c.yaml:2: ");
+  EXPECT_HAS(refusal("// note\n{\"ring.size\": 1}"), "c.yaml:");
+  EXPECT_HAS(refusal("{\n\"ring\": {\n\n\"sise\": 1\n}}", "c.json"), "c.json:4: ring.sise");
+  EXPECT_HAS(refusal("{\n\"ring\": {},\n}", "c.json"), "c.json:3: this is not valid JSON");
+  EXPECT_HAS(refusal("ring: {}", "c.json"), "c.json:1: this is not valid JSON");
+  EXPECT_HAS(refusal(std::string(100000, '['), "c.json"), "nested more than 32 deep");
 }
 
 TEST_F(SettingsFile, OversizedAndEndlessFilesAreRefused) {

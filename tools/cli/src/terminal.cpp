@@ -26,11 +26,6 @@ void write_to_stderr(std::string_view text) noexcept {
   std::ignore = std::fwrite(text.data(), 1, text.size(), stderr);
 }
 
-std::size_t characters(std::string_view utf8) {
-  return static_cast<std::size_t>(std::ranges::count_if(
-      utf8, [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80; }));
-}
-
 }  // namespace
 
 void print(std::string_view text) {
@@ -81,13 +76,14 @@ void Table::print(std::string_view indent) const {
   std::vector<std::size_t> widths(alignments_.size());
   for (const auto& row : rows_) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      widths.at(i) = std::max(widths.at(i), std::min(characters(row[i]), widest_column));
+      widths.at(i) = std::max(widths.at(i), std::min(detail::display_width(row[i]), widest_column));
     }
   }
   for (const auto& row : rows_) {
     std::string line(indent);
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - std::min(widths[i], characters(row[i])), ' ');
+      const std::string padding(widths[i] - std::min(widths[i], detail::display_width(row[i])),
+                                ' ');
       line += (alignments_[i] == '>' ? padding + row[i] : row[i] + padding) + "  ";
     }
     line.erase(line.find_last_not_of(' ') + 1);
@@ -95,21 +91,8 @@ void Table::print(std::string_view indent) const {
   }
 }
 
-Progress::Progress(std::string_view label)
-    : label_(label), at_terminal_(isatty(STDERR_FILENO) == 1) {}
-
-Progress::~Progress() {
-  if (at_terminal_) write_to_stderr("\r\x1b[K");
-}
-
-void Progress::update(std::uint64_t done, std::uint64_t total) {
-  const auto now = std::chrono::steady_clock::now();
-  if (!at_terminal_ || total == 0 || now < next_draw_) return;
-  next_draw_ = now + std::chrono::milliseconds(100);
-  constexpr std::size_t width = 30;
-  const double part = std::min(static_cast<double>(done) / static_cast<double>(total), 1.0);
-  const std::string bar(static_cast<std::size_t>(part * width), '#');
-  write_to_stderr(fmt::format("\r{} [{:<{}}] {:3.0f}%", label_, bar, width, 100 * part));
+void show_status(std::string_view text) {
+  if (isatty(STDERR_FILENO) == 1) write_to_stderr(fmt::format("\r\x1b[K{}", text));
 }
 
 }  // namespace tensortap::cli

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <exception>
 #include <string>
@@ -42,20 +41,7 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
-/// A bar on the standard error if that is a terminal, erased at the end.
-class Progress {
- public:
-  explicit Progress(std::string_view label);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
-
-  void update(std::uint64_t done, std::uint64_t total);
-
- private:
-  std::string label_;
-  bool at_terminal_;
-  std::chrono::steady_clock::time_point next_draw_;
-};
+/// Replaces the standard error's last line, if that is a terminal. Empty text erases it.
+void show_status(std::string_view text);
 
 }  // namespace tensortap::cli

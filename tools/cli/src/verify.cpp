@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <utility>
 #include <vector>
 
 #include "commands.h"
@@ -11,10 +12,15 @@ namespace tensortap::cli {
 namespace {
 
 detail::Verification check(const Reader& reader) {
-  Progress progress("verifying");
-  return detail::verify(reader, [&progress](std::uint64_t done, std::uint64_t total) {
-    progress.update(done, total);
-  });
+  std::uint64_t shown = ~std::uint64_t{0};
+  detail::Verification result =
+      detail::verify(reader, [&](std::uint64_t done, std::uint64_t total) {
+        const std::uint64_t percent = total == 0 ? 0 : 100 * done / total;
+        if (std::exchange(shown, percent) != percent)
+          show_status(fmt::format("verifying {}%", percent));
+      });
+  show_status("");
+  return result;
 }
 
 void print_json(const detail::Verification& result) {

@@ -17,6 +17,9 @@ bool is_utf8(std::string_view text) noexcept;
 /// written as backslash escapes, so that it is one line and safe for a terminal.
 std::string printable(std::string_view text);
 
+/// How many columns of a terminal `printable` text takes.
+std::size_t display_width(std::string_view text) noexcept;
+
 /// Up to `most` of `candidates` that resemble `text`, nearest first.
 std::vector<std::string> nearest(std::string_view text, std::span<const std::string> candidates,
                                  std::size_t most);
