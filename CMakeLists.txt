@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensortap VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS python/tensortap/__init__.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(tensortap VERSION ${version} LANGUAGES C CXX)
 
 option(TENSORTAP_TORCH "Build tensortap::torch, for LibTorch trainers" OFF)
 option(TENSORTAP_PYTHON "Build the Python package" OFF)

@@ -1,4 +1,4 @@
-# The development environment. ./dev creates it in .dev/conda and adds requirements/dev.txt.
+# What ./dev installs in .dev/conda to build and run the package. requirements/ has the rest.
 name: tensortap
 channels:
   - conda-forge
@@ -13,25 +13,19 @@ dependencies:
   - pkg-config=0.29
   # Libraries
   - cli11=2.7
-  - dlpack=1.3
   - fmt=12.1
   - hdf5=2.2
   - libboost-headers=1.91
   - libhwy=1.4
-  - libtorch=2.14.1
+  - libtorch=2.13.0
   - libutf8proc=2.11
   - nlohmann_json=3.12
   - xxhash=0.8
   - yaml-cpp=0.8
   - zstd=1.5
-  # Tests and benchmarks
-  - benchmark=1.9
-  - gmock=1.17
-  - gtest=1.17
   # Python packages that link the libraries above, or NumPy
-  - python=3.13
-  - h5py=3.16
+  - python=3.12
   - ml_dtypes=0.5
   - numpy=2.5
   - pip=26.2
-  - pytorch-cpu=2.14.1
+  - pytorch-cpu=2.13.0

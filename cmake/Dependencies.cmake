@@ -15,9 +15,9 @@ find_path(BOOST_INTERPROCESS_INCLUDE boost/interprocess/mapped_region.hpp)
 tensortap_expect(BOOST_INTERPROCESS_INCLUDE Boost.Interprocess libboost-dev libboost-headers)
 
 if(TENSORTAP_PYTHON)
-  find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module
                OPTIONAL_COMPONENTS Development.SABIModule)
-  tensortap_expect(Python_FOUND "Python's headers (3.11 or later)" python3-dev python)
+  tensortap_expect(Python_FOUND "Python's headers (3.10 or later)" python3-dev python)
 endif()
 if(TENSORTAP_TESTS)
   find_package(GTest QUIET)

@@ -7,6 +7,7 @@ dependencies:
   - python=3.12
   - sysroot_linux-64=2.28
   - auditwheel=6.6
+  - ccache=4.14
   - cmake=4.4
   - cxx-compiler=2.0
   - gxx=15.3
@@ -18,9 +19,8 @@ dependencies:
   - scikit-build-core=1.1
   - wheel
   - cli11=2.7
-  - dlpack=1.3
   - fmt=12.1
-  - hdf5=2.2
+  - hdf5=1.10.5 # every later build brings OpenSSL and curl or AWS's libraries, for S3
   - libboost-headers=1.91
   - libhwy=1.4
   - libutf8proc=2.11

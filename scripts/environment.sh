@@ -19,18 +19,22 @@ once() {
   cp "$file" "$stamp"
 }
 
+# conda_install PREFIX PACKAGE...
 conda_install() {
-  local target=$1 file=$2 conda verb=create specs
+  local conda verb=create
   conda=$(find_conda) || die "this needs micromamba, mamba or conda, and none is installed."
-  say "Installing ${file#"$root"/} into ${target#"$root"/}"
-  [[ -d $target/conda-meta ]] && verb=install
-  # The three programs disagree on how to read an environment file, but not on package specs.
-  mapfile -t specs < <(sed -n '/^dependencies:/,$ s/^  - \([^ ]*\).*/\1/p' "$file")
-  "$conda" "$verb" --yes --quiet --prefix "$target" --override-channels --channel conda-forge \
-    "${specs[@]}" >&2
+  say "Installing conda packages into ${1#"$root"/}"
+  [[ -d $1/conda-meta ]] && verb=install
+  "$conda" "$verb" --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
 }
 
-conda_environment() { once "$1/.packages" "$2" conda_install "$1" "$2"; }
+# conda_environment PREFIX FILE [EARLIER FILE...]: the earlier files' versions are kept.
+conda_environment() {
+  local specs
+  # The three programs disagree on how to read an environment file, but not on package specs.
+  mapfile -t specs < <(sed -sn '/^dependencies:/,$ s/^  - \([^ ]*\).*/\1/p' "${@:2}")
+  once "$1/.${2##*/}" "$2" conda_install "$1" "${specs[@]}"
+}
 
 apt_install() {
   local package missing=() as_root=()
@@ -57,32 +61,42 @@ pip_install() {
   "$prefix/bin/python" -m pip install --quiet --root-user-action ignore "$@" >&2
 }
 
-# What conda installed is held at its version, so that pip cannot replace PyTorch or NumPy.
-pip_install_beside_conda() {
-  "$prefix/bin/python" -m pip list --format freeze | grep -iE '^(torch|numpy)==' >"$prefix/.held"
-  pip_install --constraint "$prefix/.held" --requirement "$root/requirements/dev.txt"
-  # timm needs torchvision, which conda lacks for this PyTorch. PyPI's cannot load its operators
-  # without CUDA, and then fails to import where it describes them. No model here calls one.
-  truncate --no-create --size 0 "$prefix"/lib/python3*/site-packages/torchvision/_meta_registrations.py
+# PyTorch and NumPy are held at the versions that are there, so that no other package replaces them.
+pip_install_held() {
+  "$prefix/bin/python" -m pip list --format freeze | sed -nE '/^(torch|numpy)==/Ip' >"$prefix/.held"
+  pip_install --constraint "$prefix/.held" "$@"
 }
 
-set_up_conda() {
-  # A link stands for an environment that somebody else maintains.
-  [[ -L $root/.dev/conda ]] && return
-  conda_environment "$prefix" "$root/environment.yml"
-  once "$prefix/.dev.txt" "$root/requirements/dev.txt" pip_install_beside_conda
-}
+# A link stands for an environment that somebody else maintains.
+is_shared() { [[ $way == conda && -L $root/.dev/conda ]]; }
 
-set_up_debian() {
+pip_requirements() { once "$prefix/.${1##*/}" "$1" pip_install_held --requirement "$1"; }
+
+install_for_running() {
   local packages
-  mapfile -t packages <"$root/requirements/debian.txt"
-  apt_install "${packages[@]}"
-  [[ -x $prefix/bin/pip ]] || /usr/bin/python3 -m venv "$prefix"
-  once "$prefix/.venv.txt" "$root/requirements/venv.txt" \
-    pip_install --requirement "$root/requirements/venv.txt"
-  once "$prefix/.dev.txt" "$root/requirements/dev.txt" \
-    pip_install --requirement "$root/requirements/dev.txt"
+  is_shared && return
+  if [[ $way == conda ]]; then
+    conda_environment "$prefix" "$root/environment.yml"
+  else
+    mapfile -t packages <"$root/requirements/debian.txt"
+    apt_install "${packages[@]}"
+    [[ -x $prefix/bin/pip ]] || /usr/bin/python3 -m venv "$prefix"
+    pip_requirements "$root/requirements/venv.txt"
+  fi
+  pip_requirements "$root/requirements/run.txt"
 }
+
+install_for_tests() {
+  is_shared && return
+  if [[ $way == conda ]]; then
+    conda_environment "$prefix" "$root/requirements/dev.yml" "$root/environment.yml"
+  else
+    apt_install hdf5-tools libgmock-dev libgtest-dev
+  fi
+  pip_requirements "$root/requirements/dev.txt"
+}
+
+install_linters() { is_shared || pip_requirements "$root/requirements/lint.txt"; }
 
 # Sets `way` (conda or debian), `prefix` (the environment) and `builds` (where build trees go).
 enter_environment() {
@@ -97,7 +111,7 @@ enter_environment() {
     *) die "TENSORTAP_SETUP is '$way', but has to be conda or debian." ;;
   esac
   export PYTHONNOUSERSITE=1
-  "set_up_$way"
+  install_for_running
   export PATH=$builds/dev/bin:$prefix/bin:$PATH PYTHONPATH=$builds/dev/python
   export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 }

@@ -19,6 +19,7 @@ list_sources() {
 }
 
 format() {
+  install_linters
   list_sources "$@"
   cd "$root"
   if ((${#cpp[@]})); then clang-format -i "${cpp[@]}"; fi
@@ -31,6 +32,8 @@ format() {
 # Runs every tool even if one fails, so that one run shows all there is to mend.
 lint() {
   local failed=()
+  install_for_tests
+  install_linters
   check() { say "$1"; "${@:2}" || failed+=("$1"); }
   list_sources "$@"
   cd "$root"
@@ -41,12 +44,9 @@ lint() {
   fi
   if ((${#cpp[@]})); then
     check clang-format clang-format --dry-run --Werror --ferror-limit=1 "${cpp[@]}"
-    local benchmarks=OFF whole_targets=ON
+    local whole_targets=ON
     (($#)) && whole_targets=OFF
-    [[ -f benchmarks/CMakeLists.txt ]] && benchmarks=ON
-    # This tree is never built. It only says how each file is compiled.
-    configure lint TENSORTAP_PYTHON=ON TENSORTAP_TESTS=ON TENSORTAP_TORCH=ON \
-      "TENSORTAP_BENCHMARKS=$benchmarks" "CMAKE_UNITY_BUILD=$whole_targets"
+    configure lint "CMAKE_UNITY_BUILD=$whole_targets"
     make_targets lint --quiet build.ninja
     check clang-tidy python scripts/clang_tidy.py --jobs "$jobs" "$builds/lint" "${cpp[@]}"
   fi

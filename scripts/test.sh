@@ -1,11 +1,5 @@
 # The tests and the fuzzers. Sourced by ./dev.
 
-# Assertions are on. -Og inlines enough to compile faster than -O0 does with the sanitizers.
-configure_sanitized() {
-  configure "$1" CMAKE_BUILD_TYPE=Sanitized CMAKE_CXX_FLAGS_SANITIZED=-Og \
-    "TENSORTAP_SANITIZE=$2" TENSORTAP_TESTS=ON "${@:3}"
-}
-
 # run_ctest TREE [OPTION...]
 run_ctest() {
   ctest --test-dir "$builds/$1" --parallel "$jobs" --output-on-failure --no-tests=error \
@@ -14,19 +8,21 @@ run_ctest() {
 
 # The C++ tests are built once only, with the sanitizers. The other parts test the optimised build.
 test_cpp() {
-  configure_sanitized asan address,undefined
+  configure asan
   make_targets asan all_tests
-  run_ctest asan --exclude-regex '^packaging_'
+  run_ctest asan --exclude-regex '^(packaging_|threads$)'
 }
 
 test_threads() {
-  configure_sanitized tsan thread
-  make_targets tsan ringbuffer_tests
+  build tensortap_writer_program
+  configure tsan
+  make_targets tsan ringbuffer_tests threads_tests
+  export TENSORTAP_WRITER=$builds/dev/bin/tensortap-writer
   # GCC 12's ThreadSanitizer cannot start under the address randomisation of recent kernels.
   local fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
   "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
   "${fixed_addresses[@]}" ctest --test-dir "$builds/tsan" --output-on-failure --no-tests=error \
-    --timeout 600 --tests-regex '^ringbuffer$'
+    --timeout 600 --tests-regex '^(ringbuffer|threads)$'
 }
 
 test_torch() {
@@ -34,21 +30,26 @@ test_torch() {
   run_ctest dev --tests-regex '^(torch$|packaging_)'
 }
 
-test_python() {
-  # The dashboard's tests drive a real browser. Without one they are skipped, and say so.
-  if ! command -v chromedriver >/dev/null && grep -qsx ID=debian /etc/os-release; then
-    apt_install chromium chromium-driver
-  fi
-  provide_triton
-  build tensortap_python
+run_pytest() {
   cd "$root"
   # One thread each, or the workers fight over the cores.
   OMP_NUM_THREADS=1 python -m pytest --quiet --numprocesses "$jobs" --dist worksteal "$@"
 }
 
+test_python() {
+  # The dashboard's tests drive a real browser.
+  if ! command -v chromedriver >/dev/null && grep -qsx ID=debian /etc/os-release; then
+    apt_install chromium chromium-driver
+  fi
+  provide_triton
+  build tensortap_python pattern_trainer
+  run_pytest ${CI:+--fail-skips} "$@"
+}
+
 # Runs every part even if one fails, so that one run shows all there is to mend.
 run_tests() {
   local part parts=(cpp threads torch python) failed=() status
+  install_for_tests
   if (($#)); then
     [[ " ${parts[*]} " == *" $1 "* ]] || die "there are no tests '$1'. Choose from: ${parts[*]}."
     [[ $1 == python || $# == 1 ]] || die "only the python tests take arguments."
@@ -71,6 +72,7 @@ run_tests() {
 fuzz() {
   local seconds=${1:-60} clang libraries=() source name
   [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "fuzz takes a number of seconds, not '$seconds'."
+  install_for_tests
   if [[ $way == conda ]]; then
     conda_environment "$root/.dev/fuzz" "$root/requirements/fuzz.yml"
     clang=$root/.dev/fuzz/bin/clang++
@@ -79,7 +81,7 @@ fuzz() {
     apt_install clang-19 libclang-rt-19-dev
     clang=/usr/bin/clang++-19
   fi
-  CXX=$clang configure_sanitized fuzz address,undefined TENSORTAP_FUZZ=ON "${libraries[@]}"
+  CXX=$clang configure fuzz "${libraries[@]}"
   make_targets fuzz fuzzers
   for source in "$root"/tests/fuzz/*_fuzzer.cpp; do
     name=$(basename "$source" .cpp)

@@ -1,37 +1,61 @@
-# The self-contained wheel. Sourced by ./dev.
+# The self-contained wheels, and their test. Sourced by ./dev.
 
-# conda-forge's Highway takes two small routines from libgcc_s, one of them newer than a
-# manylinux_2_28 system has. It gets a library with just those two, which auditwheel then bundles.
-free_highway_from_libgcc() {
-  local highway
-  highway=$(realpath "$1/lib/libhwy.so")
-  gcc -O2 -shared -fPIC -static-libgcc "$root/scripts/highway_routines.c" \
-    -Wl,--version-script,"$root/scripts/highway_routines.map",-soname,libhwy_routines.so \
-    -o "$1/lib/libhwy_routines.so"
-  # Not in place: the file is a hard link into conda's package cache.
-  patchelf --replace-needed libgcc_s.so.1 libhwy_routines.so --output "$highway.new" "$highway"
-  # auditwheel judges a symbol by the name of its version, whichever library supplies it.
-  python "$root/scripts/rename_symbol_version.py" "$highway.new" GCC_12.0.0 HWY_12.0.0
-  mv "$highway.new" "$highway"
+# build_wheel PYTHON: adds the wheel for that interpreter to dist/.
+build_wheel() {
+  local work=$root/build/wheel
+  rm -rf "$work/plain" "$work/repaired"
+  "$1" -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir "$work/plain" \
+    --config-settings "build-dir=$work/tree" "$root"
+  auditwheel repair --only-plat --plat "manylinux_2_28_$(uname -m)" --wheel-dir "$work/repaired" \
+    "$work"/plain/*.whl
+  python "$root/scripts/wheel_licences.py" "$CMAKE_PREFIX_PATH" "$work"/repaired/*.whl "$root/dist"
 }
 
+# The wheel for 3.12 uses Python's stable ABI, and so serves every later version too.
 wheel() {
-  local environment=$root/.dev/wheel work=$root/build/wheel
-  (($# == 0)) || die "wheel takes no arguments."
-  conda_environment "$environment" "$root/requirements/wheel.yml"
-  export PATH=$environment/bin:$PATH PYTHONNOUSERSITE=1 CMAKE_PREFIX_PATH=$environment
-  export CMAKE_BUILD_PARALLEL_LEVEL=$jobs CC=gcc CXX=g++
+  local tools=$root/.dev/wheel versions=("$@") version environment
+  (($#)) || versions=(3.10 3.11 3.12)
+  for version in "${versions[@]}"; do
+    [[ $version == 3.1[012] ]] || die "wheels are built for 3.10, 3.11 and 3.12, not '$version'."
+  done
+  conda_environment "$tools" "$root/requirements/wheel.yml"
+  export PATH=$tools/bin:$PATH PYTHONNOUSERSITE=1 CMAKE_PREFIX_PATH=$tools
+  export CMAKE_BUILD_PARALLEL_LEVEL=$jobs CC=gcc CXX=g++ CMAKE_CXX_COMPILER_LAUNCHER=ccache
   # The C++ library is linked in and hidden, so neither the system's nor PyTorch's matters.
   export LDFLAGS="-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,--as-needed"
   export CXXFLAGS=-DFMT_HEADER_ONLY
   unset PYTHONPATH
-  free_highway_from_libgcc "$environment"
+  for version in "${versions[@]}"; do
+    environment=$tools
+    if [[ $version != 3.12 ]]; then
+      environment=$tools-$version
+      [[ -x $environment/bin/pip ]] ||
+        conda_install "$environment" "python=$version" pip nanobind=2.12 scikit-build-core=1.1
+    fi
+    say "Building the wheel for Python $version"
+    build_wheel "$environment/bin/python"
+  done
+}
 
-  say "Building the wheel"
-  rm -rf "$work/plain" "$work/repaired"
-  python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir "$work/plain" \
-    --config-settings "build-dir=$work/tree" "$root"
-  auditwheel repair --only-plat --plat "manylinux_2_28_$(uname -m)" --wheel-dir "$work/repaired" \
-    "$work"/plain/*.whl
-  python "$root/scripts/wheel_licences.py" "$environment" "$work"/repaired/*.whl "$root/dist"
+# wheel_test oldest|newest [PYTEST ARGUMENTS]: installs a wheel from dist/ beside those versions of
+# Python, NumPy and PyTorch. Then it runs the demo outside the checkout, and the Python tests.
+wheel_test() {
+  local which=${1:-} tag wheels
+  case $which in
+    oldest) tag=cp310 ;;
+    newest) tag=cp312 ;;
+    *) die "wheel-test takes oldest or newest." ;;
+  esac
+  wheels=("$root"/dist/tensortap-*-"$tag"-*.whl)
+  [[ -f ${wheels[-1]} ]] || die "dist/ has no $tag wheel. Run ./dev wheel first."
+  prefix=$root/.dev/$which
+  conda_environment "$prefix" "$root/requirements/$which.yml"
+  pip_requirements "$root/requirements/$which.txt"
+  pip_install --force-reinstall --no-deps "${wheels[-1]}"
+  export PATH=$prefix/bin:$PATH PYTHONNOUSERSITE=1
+  unset PYTHONPATH
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  (cd "$scratch" && tensortap demo)
+  run_pytest --skip-without-packages "${@:2}" tests/python
 }

@@ -13,14 +13,14 @@ from typing import Any
 # No file in the wheel gives these away. GCC's runtime exception asks for no notice.
 COMPILED_IN = {
     "cli11",
-    "dlpack",
     "fmt",
     "libboost-headers",
+    "libhwy",
     "nanobind",
     "nlohmann_json",
     "yaml-cpp-static",
 }
-OUR_OWN = {"libhwy_routines.so"}
+DLPACK = Path(__file__).parents[1] / "python/bindings/third_party/dlpack"
 
 
 def bundled_packages(unpacked: Path, packages: dict[str, Any]) -> set[str]:
@@ -29,7 +29,7 @@ def bundled_packages(unpacked: Path, packages: dict[str, Any]) -> set[str]:
     libraries = {
         re.sub(r"-[0-9a-f]{8}(?=\.)", "", file.name) for file in unpacked.glob("*.libs/*.so*")
     }
-    return {owners[f"lib/{library}"] for library in libraries - OUR_OWN}
+    return {owners[f"lib/{library}"] for library in libraries}
 
 
 def main() -> None:
@@ -51,6 +51,9 @@ def main() -> None:
             if not source.is_dir():
                 sys.exit(f"The licence of {name} is not in {source}. Remove {args.environment}.")
             shutil.copytree(source, metadata / "licenses" / f"{name}-{packages[name]['version']}")
+        shutil.copytree(
+            DLPACK, metadata / "licenses" / "dlpack", ignore=shutil.ignore_patterns("*.h")
+        )
         args.out.mkdir(exist_ok=True)
         subprocess.run([*tool, "pack", "--dest-dir", args.out, unpacked], check=True)
 

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from tensortap._recorder import *  # noqa: F403
     from tensortap._replay import *  # noqa: F403
 
+__version__ = "0.2.0"
+
 # Each side loads on first use, so that a trainer loads no HDF5 and a reader no PyTorch.
 _SIDES = {
     "_recorder": (

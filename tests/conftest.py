@@ -1,0 +1,48 @@
+"""Keeps tests from being skipped unnoticed."""
+
+from pathlib import Path
+
+import pytest
+
+ALLOWED = [
+    line
+    for line in Path(__file__).with_name("allowed_skips.txt").read_text().splitlines()
+    if line and not line.startswith("#")
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fail-skips", action="store_true", help="fail a skip that allowed_skips.txt does not list"
+    )
+    parser.addoption(
+        "--skip-without-packages",
+        action="store_true",
+        help="skip a test that needs a package which is not installed",
+    )
+
+
+def judged(report, config, error):
+    while error is not None and not isinstance(error, ModuleNotFoundError):
+        error = error.__cause__
+    missing = error is not None and "." not in error.name and error.name != "tensortap"
+    if report.failed and missing and config.getoption("--skip-without-packages"):
+        report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"needs {error.name}")
+    elif report.skipped and config.getoption("--fail-skips"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason not in ALLOWED:
+            report.outcome = "failed"
+            report.longrepr = f"Skipped for a reason that tests/allowed_skips.txt lacks: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return judged((yield), item.config, call.excinfo and call.excinfo.value)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    failure = report.call.excinfo
+    return judged(report, collector.config, failure and failure.value)
