@@ -12,6 +12,8 @@ function(tensortap_tests folder)
   target_include_directories(${folder}_tests PRIVATE . "${PROJECT_SOURCE_DIR}/${folder}/src")
   target_link_libraries(${folder}_tests PRIVATE ${ARGN} fmt::fmt GTest::gmock GTest::gtest_main)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
+  # A new Recorder cleans up the dead rings of its group, which must not be the user's own.
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT TENSORTAP_RING_GROUP=${folder}_tests)
   add_dependencies(all_tests ${folder}_tests)
 endfunction()
 

@@ -1,5 +1,7 @@
-"""Keeps tests from being skipped unnoticed."""
+"""Keeps tests from being skipped unnoticed, and from touching each other's rings."""
 
+import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,14 @@ ALLOWED = [
     for line in Path(__file__).with_name("allowed_skips.txt").read_text().splitlines()
     if line and not line.startswith("#")
 ]
+
+# A new Recorder cleans up the dead rings of its group, so no test shares one with anything else.
+os.environ["TENSORTAP_RING_GROUP"] = f"test-{uuid.uuid4().hex}"
+
+
+@pytest.fixture(autouse=True)
+def own_ring_group(monkeypatch):
+    monkeypatch.setenv("TENSORTAP_RING_GROUP", f"test-{uuid.uuid4().hex}")
 
 
 def pytest_addoption(parser):

@@ -88,6 +88,9 @@ RankStatus JournalReader::status(std::uint64_t stored) {
   status.state = std::min(mailbox.ending.load(), RunState::crashed);
   if (status.state == RunState::crashed) status.cause = mailbox.crash_cause.get();
   if (const int pid = mailbox.writer_pid.load(); pid != 0) status.writer_pid = pid;
+  const std::uint64_t train_end =
+      std::max(mailbox.train_step_begun.end.load(), mailbox.train_step_stored.end.load());
+  if (train_end > 0) status.last_train_step = static_cast<std::int64_t>(train_end - 1);
   status.heartbeat_ns = now_ns_since_epoch();
   return status;
 }

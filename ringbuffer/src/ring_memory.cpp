@@ -173,6 +173,16 @@ void Memory::remove(const std::string& name) noexcept {
   ipc::shared_memory_object::remove(name.c_str());
 }
 
+bool Memory::is_in_use(const std::string& name) noexcept {
+  const int fd = ::shm_open(name.c_str(), O_RDONLY | O_NONBLOCK, 0);
+  if (fd < 0) return true;
+  flock lock = byte_lock(producer_lock_byte);
+  lock.l_len = consumer_lock_byte + 1;
+  const bool unused = ::fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+  ::close(fd);
+  return !unused;
+}
+
 std::uint64_t Memory::free_space() {
   struct statvfs status{};
   if (::statvfs("/dev/shm", &status) != 0) fail("cannot use /dev/shm");

@@ -2,24 +2,17 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
 
-#include "tensortap/core/file.h"
-#include "tensortap/core/text.h"
-#include "tensortap/error.h"
+#include "json_file.h"
+#include "strict_readers.h"
+#include "tensortap/rundir/file_names.h"
 
 namespace tensortap::detail {
 
-namespace {
-using Json = nlohmann::ordered_json;
-}
-
-AlertFile read_alert_file(const std::filesystem::path& attempt) {
-  const std::filesystem::path path = attempt / "alerts.json";
-  const auto text = read_file(path);
-  if (!text) return {};
-  try {
-    const Json json = Json::parse(*text);
+std::optional<AlertFile> load_alerts(const std::filesystem::path& attempt) {
+  return read_json_file(attempt / files::alerts, [](const Json& json) {
     AlertFile file;
     json.at("position").get_to(file.position);
     for (const Json& entry : json.at("alerts")) {
@@ -34,9 +27,11 @@ AlertFile read_alert_file(const std::filesystem::path& attempt) {
                              .last_step = entry.at("last_step")});
     }
     return file;
-  } catch (const Json::exception& error) {
-    throw DamageError(fmt::format("{} is damaged: {}", path.string(), printable(error.what())));
-  }
+  });
+}
+
+AlertFile read_alert_file(const std::filesystem::path& attempt) {
+  return unless_damaged(load_alerts, attempt).value_or(AlertFile());
 }
 
 void write_alert_file(const std::filesystem::path& attempt, const AlertFile& file) {
@@ -48,9 +43,9 @@ void write_alert_file(const std::filesystem::path& attempt, const AlertFile& fil
                         {"message", alert.message},    {"names", alert.names},
                         {"last_step", alert.last_step}};
     text += text.ends_with('[') ? "\n" : ",\n";
-    text += entry.dump(-1, ' ', false, Json::error_handler_t::replace);
+    text += json_text(entry);
   }
-  replace_file(attempt / "alerts.json", text + "\n]}\n");
+  replace_file(attempt / files::alerts, text + "\n]}\n");
 }
 
 }  // namespace tensortap::detail

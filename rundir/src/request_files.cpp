@@ -8,17 +8,17 @@
 
 #include <algorithm>
 #include <memory>
-#include <nlohmann/json.hpp>
 
+#include "json_file.h"
 #include "tensortap/core/clock.h"
 #include "tensortap/core/text.h"
 #include "tensortap/error.h"
+#include "tensortap/rundir/file_names.h"
 
 namespace tensortap::detail {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 constexpr std::size_t longest_request = std::size_t{32} << 10U;
 constexpr std::size_t longest_id = 48;
@@ -41,18 +41,16 @@ Request request_from(const Json& json, const std::string& id) {
           .value = json.at("value")};
 }
 
-std::string as_file_text(const Json& json) {
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
+std::string as_file_text(const Json& json) { return json_text(json, 1) + "\n"; }
 
 }  // namespace
 
 void RequestFolder::create(const fs::path& attempt) {
-  ::mkdir((attempt / "requests").c_str(), S_IRWXU);  // opening it tells what went wrong
+  ::mkdir((attempt / files::requests).c_str(), S_IRWXU);  // opening it tells what went wrong
 }
 
 RequestFolder::RequestFolder(const fs::path& attempt)
-    : path_(attempt / "requests"),
+    : path_(attempt / files::requests),
       folder_(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)) {
   if (!folder_ && errno != EACCES && errno != ENOTDIR && errno != ELOOP) {
     throw_file_error("open", path_);
@@ -123,7 +121,7 @@ Request RequestFolder::read(const std::string& id) const {
   }
   text.resize(static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
   try {
-    return request_from(Json::parse(text), id);
+    return request_from(parse_json(text), id);
   } catch (const Json::exception&) {
     throw BadValueError("a request must be JSON, with the texts `command`, `subject` and `value`.");
   }
@@ -137,31 +135,24 @@ void write_answer(const fs::path& attempt, const Answer& answer) {
   Json json = request_json(answer.request);
   json["outcome"] = answer.done ? "done" : "refused";
   json["message"] = answer.message;
-  json["step"] = answer.step ? Json(*answer.step) : Json();
+  json["step"] = or_null(answer.step);
   json["mode"] = answer.mode;
   json["compiled"] = answer.compiled;
   json["ns_since_epoch"] = now_ns_since_epoch();
   std::error_code shown_by_writing;
-  fs::create_directory(attempt / "answers", shown_by_writing);
-  replace_file(attempt / "answers" / request_file_name(answer.request.id), as_file_text(json));
+  fs::create_directory(attempt / files::answers, shown_by_writing);
+  replace_file(attempt / files::answers / request_file_name(answer.request.id), as_file_text(json));
 }
 
 std::optional<Answer> read_answer(const fs::path& attempt, const std::string& id) {
-  const fs::path path = attempt / "answers" / request_file_name(id);
-  const auto text = read_file(path);
-  if (!text) return std::nullopt;
-  try {
-    const Json json = Json::parse(*text);
-    Answer answer{.request = request_from(json, id),
+  return read_json_file(attempt / files::answers / request_file_name(id), [&](const Json& json) {
+    return Answer{.request = request_from(json, id),
                   .done = json.at("outcome") == "done",
                   .message = json.at("message"),
+                  .step = optional_member<std::int64_t>(json, "step"),
                   .mode = json.at("mode"),
                   .compiled = json.at("compiled")};
-    if (!json.at("step").is_null()) answer.step = json.at("step").get<std::int64_t>();
-    return answer;
-  } catch (const Json::exception& error) {
-    throw DamageError(fmt::format("{} is damaged: {}", path.string(), printable(error.what())));
-  }
+  });
 }
 
 }  // namespace tensortap::detail

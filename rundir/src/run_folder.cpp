@@ -1,66 +1,97 @@
 #include "tensortap/rundir/run_folder.h"
 
-#include <dirent.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
-#include <memory>
-#include <nlohmann/json.hpp>
+#include <cstdint>
+#include <iterator>
+#include <optional>
+#include <system_error>
 
-#include "tensortap/core/file.h"
+#include "json_file.h"
+#include "numbered_entries.h"
 #include "tensortap/error.h"
+#include "tensortap/rundir/file_names.h"
 
 namespace tensortap::detail {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view marker_name = "tensortap.json";
+bool is_there(const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; }
 
-/// The numbers n of the entries of `folder` that are named exactly `<prefix><n>`.
-std::vector<int> list_numbered(const fs::path& folder, std::string_view prefix) {
-  std::vector<int> numbers;
-  // Not directory_iterator, which ends the process when it cannot allocate.
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), &::closedir);
-  if (!stream) {
-    if (errno != ENOENT && errno != ENOTDIR) throw_file_error("list", folder);
-    return numbers;
-  }
-  const auto next_entry = [&] {
-    errno = 0;
-    const dirent* entry = ::readdir(stream.get());
-    if (entry == nullptr && errno != 0 && errno != ENOENT) throw_file_error("list", folder);
-    return entry;
-  };
-  while (const dirent* entry = next_entry()) {
-    const std::string name = entry->d_name;
-    if (!name.starts_with(prefix)) continue;
-    int number = -1;
-    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
-    if (number >= 0 && name.substr(prefix.size()) == std::to_string(number)) {
-      numbers.push_back(number);
-    }
-  }
-  std::ranges::sort(numbers);
+fs::path attempt_in(const fs::path& rank, int attempt) {
+  return rank / fmt::format("{}{}", files::attempt_prefix, attempt);
+}
+
+/// Leaves out a folder that is still being set up. attempt.json is the last part of that.
+std::vector<int> list_attempt_numbers(const fs::path& rank) {
+  std::vector<int> numbers = list_numbered(rank, files::attempt_prefix);
+  std::erase_if(numbers, [&](int number) {
+    const fs::path folder = attempt_in(rank, number);
+    return !is_there(folder / files::attempt_info) && !is_there(folder / files::ledger);
+  });
   return numbers;
+}
+
+/// The format in the run's marker, or nothing if that is damaged. Throws as `check_run` does.
+std::optional<std::uint64_t> checked_format(const fs::path& run) {
+  const fs::path marker = run / files::marker;
+  std::optional<std::uint64_t> format;
+  try {
+    format = read_run_format(run);
+  } catch (const DamageError& error) {
+    // Each segment repeats its format. But with no other sign of a run, the file may be the user's.
+    if (!list_ranks(run).empty() || read_file(marker) == "") return std::nullopt;
+    throw DamageError(
+        fmt::format(R"({}. It should read {{"format": {}}}.)", error.what(), format_version));
+  }
+  if (!format) {
+    throw NoRunError(fmt::format(
+        "{} holds no run: {}. Give the path that the trainer passed to its Recorder.", run.string(),
+        is_there(run) ? fmt::format("it has no {}", files::marker) : "it does not exist"));
+  }
+  if (*format > format_version) {
+    throw Error(
+        fmt::format("{} is a run of format {}, which is newer than this release's format {}. "
+                    "Upgrade tensortap.",
+                    run.string(), *format, format_version));
+  }
+  return format;
 }
 
 }  // namespace
 
-fs::path rank_folder(const fs::path& run, int rank) { return run / fmt::format("rank-{}", rank); }
-
-fs::path attempt_folder(const fs::path& run, AttemptId id) {
-  return rank_folder(run, id.rank) / fmt::format("attempt-{}", id.attempt);
+fs::path rank_folder(const fs::path& run, int rank) {
+  return run / fmt::format("{}{}", files::rank_prefix, rank);
 }
 
-std::vector<int> list_ranks(const fs::path& run) { return list_numbered(run, "rank-"); }
+fs::path attempt_folder(const fs::path& run, AttemptId id) {
+  return attempt_in(rank_folder(run, id.rank), id.attempt);
+}
+
+fs::path rank_folder_of(const fs::path& attempt) { return attempt / ".."; }
+
+fs::path run_of(const fs::path& attempt) { return rank_folder_of(attempt) / ".."; }
+
+std::vector<fs::path> attempts_before(const fs::path& attempt) {
+  const fs::path rank = rank_folder_of(attempt);
+  std::vector<fs::path> earlier;
+  for (const int number : list_attempt_numbers(rank)) {
+    std::error_code vanished;
+    if (fs::equivalent(attempt_in(rank, number), attempt, vanished)) return earlier;
+    earlier.push_back(attempt_in(rank, number));
+  }
+  return {};  // it has been deleted, so those are another run's
+}
+
+std::vector<int> list_ranks(const fs::path& run) { return list_numbered(run, files::rank_prefix); }
 
 std::vector<AttemptId> list_attempts(const fs::path& run, int rank) {
   std::vector<AttemptId> attempts;
-  for (const int attempt : list_numbered(rank_folder(run, rank), "attempt-")) {
+  for (const int attempt : list_attempt_numbers(rank_folder(run, rank))) {
     attempts.push_back({.rank = rank, .attempt = attempt});
   }
   return attempts;
@@ -74,28 +105,17 @@ std::vector<AttemptId> list_attempts(const fs::path& run) {
   return attempts;
 }
 
-bool holds_run(const fs::path& run) { return ::access((run / marker_name).c_str(), F_OK) == 0; }
+bool holds_run(const fs::path& run) { return is_there(run / files::marker); }
 
-void check_run(const fs::path& run) {
-  const auto text = read_file(run / marker_name);
-  if (!text) {
-    const bool exists = ::access(run.c_str(), F_OK) == 0;
-    throw NoRunError(fmt::format(
-        "{} holds no run: {}. Give the path that the trainer passed to its Recorder.", run.string(),
-        exists ? fmt::format("it has no {}", marker_name) : "it does not exist"));
-  }
-  const auto marker = nlohmann::json::parse(*text, nullptr, false);
-  if (!marker.contains("format") || !marker["format"].is_number_unsigned()) {
-    throw DamageError(fmt::format(R"({} is damaged. It should read {{"format": {}}}.)",
-                                  (run / marker_name).string(), format_version));
-  }
-  if (marker["format"] > format_version) {
-    throw Error(
-        fmt::format("{} is a run of format {}, which is newer than this release's format {}. "
-                    "Upgrade tensortap.",
-                    run.string(), marker["format"].dump(), format_version));
-  }
+std::optional<std::uint64_t> read_run_format(const fs::path& run) {
+  const fs::path marker = run / files::marker;
+  return read_json_file(marker, [&](const Json& json) {
+    if (!json.at("format").is_number_unsigned()) throw_damaged(marker, "it names no format");
+    return json.at("format").get<std::uint64_t>();
+  });
 }
+
+void check_run(const fs::path& run) { checked_format(run); }
 
 void create_run(const fs::path& run) {
   if (run.empty()) throw BadValueError("the run's path is empty. Give a folder, such as runs/exp.");
@@ -107,10 +127,11 @@ void create_run(const fs::path& run) {
     throw Error(fmt::format("cannot write a run to {}: {}. Give a folder that you can write to.",
                             run.string(), error.message()));
   }
-  if (!holds_run(run)) {
-    replace_file(run / marker_name, fmt::format("{{\"format\": {}}}\n", format_version));
+  // An older run is about to get segments of this format, which older releases must refuse.
+  if (!holds_run(run) || checked_format(run).value_or(0) < format_version) {
+    write_json_durably(run / files::marker, {{"format", format_version}});
+    sync_to_disk(run / "..");
   }
-  check_run(run);
 }
 
 }  // namespace tensortap::detail

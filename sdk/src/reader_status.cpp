@@ -87,6 +87,23 @@ std::pair<bool, std::int64_t> crash_order(const RankStatus& rank) {
   return {blames_peer, rank.heartbeat_ns};
 }
 
+/// The ranks are taken to share one disk, as they share one folder.
+void add_up_growth(Status& status) {
+  std::optional<std::uint64_t> room;
+  for (RankStatus& rank : status.ranks) {
+    if (rank.state != RunState::running) {
+      rank.bytes_per_second.reset();
+      rank.disk_room.reset();
+    }
+    if (!rank.bytes_per_second || !rank.disk_room) continue;
+    status.bytes_per_second = status.bytes_per_second.value_or(0) + *rank.bytes_per_second;
+    room = std::min(room.value_or(*rank.disk_room), *rank.disk_room);
+  }
+  if (const double rate = status.bytes_per_second.value_or(0); room && rate > 0) {
+    status.seconds_until_full = static_cast<double>(*room) / rate;
+  }
+}
+
 }  // namespace
 
 Status Reader::status() const {
@@ -110,6 +127,7 @@ Status Reader::status() const {
     if (rank->state != RunState::crashed) continue;
     if (first == nullptr || crash_order(*rank) < crash_order(*first)) first = rank;
   }
+  add_up_growth(status);
   if (first != nullptr) status.first_crashed = first->rank;
   if (!running) status.state = first != nullptr ? RunState::crashed : RunState::finished;
   return status;

@@ -18,14 +18,14 @@ Attempts::Attempts(const std::filesystem::path& run, Routing& routing, const Hos
   add(std::make_unique<Session>(run, find_rank(host), routing.planner.settings_unlocked(), host,
                                 routing.warnings));
   Session& session = *current().session;
+  routing.training.resume_after(session.earlier_last_step());
   if (session.records()) return;
   life_ = Life::left_out;
   session.memory().detach();
 }
 
 void Attempts::add(std::unique_ptr<Session> session) {
-  routing_.survey.save_in((session->rank() == 0 ? session->run() : session->folder()) /
-                          "available_tensor_names.txt");
+  routing_.survey.save_in(session->names_file());
   current_ = &all_.emplace_back(std::move(session), routing_, host_);
 }
 

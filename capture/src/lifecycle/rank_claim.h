@@ -1,30 +1,35 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 
+#include "lifecycle/launcher.h"
 #include "tensortap/capture/host.h"
 #include "tensortap/core/file.h"
+#include "tensortap/rundir/held_folder.h"
 #include "tensortap/settings/settings.h"
 
 namespace tensortap::detail {
 
-struct Rank {
-  int rank = 0;
-  int world_size = 1;
-};
-
-/// From the host, else from the variables that torchrun, SLURM or Open MPI set.
-Rank find_rank(const Host& host);
-
 /// Whether `capture.ranks` selects it.
 bool records(const Settings& settings, int rank);
 
-/// Makes `run` a run, applies `run.if_exists`, and returns the lock that keeps other Recorders
-/// out of this rank. Throws Error if one is there already.
+/// A process's place in a run. It lasts through all the attempts of one Recorder.
+struct RankClaim {
+  HeldFolder run;
+  Fd lock;  ///< keeps other Recorders out of this rank
+  int launch = 0;
+  /// The last training step of earlier launches, the same on every rank of this one.
+  std::optional<std::int64_t> earlier_last_step;
+};
+
+/// Makes `run` a run, and applies `run.if_exists`. Throws Error if another Recorder has this rank,
+/// or another job has the run.
 ///
 /// Ranks cannot wait for each other, so one of several applies `run.if_exists` to its own part.
 /// A job that its launcher has restarted resumes what it began, whatever that setting says.
-Fd claim_rank(const std::filesystem::path& run, Rank rank, const Settings& settings,
-              const Host& host);
+RankClaim claim_rank(const std::filesystem::path& run, const Rank& rank, const Settings& settings,
+                     const Host& host);
 
 }  // namespace tensortap::detail

@@ -2,31 +2,24 @@
 
 #include <fmt/format.h>
 
+#include <cstdio>
+#include <string>
+#include <system_error>
 #include <thread>
+#include <vector>
 
 #include "tensortap/core/clock.h"
-#include "tensortap/core/glob.h"
 #include "tensortap/error.h"
-#include "tensortap/protocol/wire.h"
+#include "tensortap/protocol/ring_names.h"
 #include "tensortap/ringbuffer/ring_memory.h"
 #include "tensortap/rundir/attempt_files.h"
+#include "tensortap/rundir/file_names.h"
 
 namespace tensortap::detail {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-
-bool is_ours(const fs::path& file) {
-  static const std::vector<std::string> patterns{
-      "attempt.json",   "status.json",   "gaps.json*",
-      "lock",           "*.draft",       "ledger*",
-      "params.yaml*",   "writer.log",    "available_tensor_names.txt*",
-      "values-[0-9]*",  "stats-[0-9]*",  "histograms-[0-9]*",
-      "tensors-[0-9]*", "window-[0-9]*", "alerts.json*",
-      "triggers.json*", "requests",      "answers"};
-  return glob_match_any(patterns, file.filename().string());
-}
 
 /// The ring that the attempt may have left, or empty text. Throws if the attempt is live.
 std::string ring_of_ended_attempt(const fs::path& run, AttemptId id) {
@@ -37,29 +30,27 @@ std::string ring_of_ended_attempt(const fs::path& run, AttemptId id) {
          Clock::now() < deadline) {
     std::this_thread::sleep_for(10ms);
   }
-  try {
-    const RankStatus status = read_status(run, id);
-    if (status.state != RunState::running && !is_locked(folder, Role::writer)) {
-      return read_attempt_info(folder).ring;
-    }
-    throw Error(fmt::format(
-        "cannot overwrite {}: rank {} is still being recorded by process {} on {}. Stop that job, "
-        "or give another path.",
-        run.string(), id.rank, status.trainer_pid.value_or(0), status.host));
-  } catch (const DamageError&) {
-    if (is_locked(folder, Role::trainer)) throw;
-    return {};
+  const RankStatus status = read_status(run, id);
+  if (status.state != RunState::running && !is_locked(folder, Role::writer)) {
+    return read_attempt_info(folder).ring;
   }
+  throw Error(fmt::format(
+      "cannot overwrite {}: rank {} is still being recorded by process {} on {}. Stop that job, "
+      "or give another path.",
+      run.string(), id.rank, status.trainer_pid.value_or(0), status.host));
 }
 
-void erase_attempt(const fs::path& folder) {
-  // First out of the readers' sight, so that they never meet half an attempt.
+void erase_attempt(fs::path folder) {
+  // First out of the readers' sight, so that they never meet half an attempt. Where a folder
+  // cannot be renamed, it is no attempt once these two files are gone.
   const fs::path hidden = folder.parent_path() / fmt::format("overwritten-{}", random_token());
-  fs::rename(folder, hidden);
-  for (const fs::directory_entry& entry : fs::directory_iterator(hidden)) {
-    if (is_ours(entry.path())) fs::remove_all(entry.path());
+  if (::rename(folder.c_str(), hidden.c_str()) == 0) folder = hidden;
+  fs::remove(folder / files::attempt_info);
+  fs::remove(folder / files::ledger);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (files::belongs_to_attempt(entry.path().filename().native())) fs::remove_all(entry.path());
   }
-  if (fs::is_empty(hidden)) fs::remove(hidden);
+  if (fs::is_empty(folder)) fs::remove(folder);
 }
 
 }  // namespace
@@ -68,7 +59,7 @@ void erase_attempts(const fs::path& run, std::span<const AttemptId> attempts, in
   std::vector<std::string> rings;
   for (const AttemptId id : attempts) rings.push_back(ring_of_ended_attempt(run, id));
   for (const std::string& name : rings) {
-    if (name.starts_with(wire::ring_name_prefix)) ring::Memory::remove(name);
+    if (is_ring_name(name)) ring::Memory::remove(name);
   }
   try {
     for (const AttemptId id : attempts) erase_attempt(attempt_folder(run, id));
@@ -79,10 +70,10 @@ void erase_attempts(const fs::path& run, std::span<const AttemptId> attempts, in
   std::error_code not_empty;
   for (const AttemptId id : attempts) {
     if (id.rank == own_rank) continue;
-    fs::remove(rank_folder(run, id.rank) / "lock", not_empty);
+    fs::remove(rank_folder(run, id.rank) / files::lock, not_empty);
     fs::remove(rank_folder(run, id.rank), not_empty);
   }
-  if (own_rank == 0) fs::remove(run / "available_tensor_names.txt", not_empty);
+  if (own_rank == 0) fs::remove(run / files::tensor_names, not_empty);
 }
 
 }  // namespace tensortap::detail

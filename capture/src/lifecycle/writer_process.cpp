@@ -7,12 +7,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <condition_variable>
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
 #include <sstream>
+#include <utility>
 
 #include "lifecycle/open_engines.h"
 #include "tensortap/core/clock.h"
@@ -20,6 +23,7 @@
 #include "tensortap/error.h"
 #include "tensortap/protocol/wire.h"
 #include "tensortap/rundir/attempt_files.h"
+#include "tensortap/rundir/file_names.h"
 
 namespace tensortap::detail {
 namespace {
@@ -62,57 +66,83 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
   return pointers;
 }
 
-pid_t spawn(const WriterCommand& command, std::vector<std::string> environment) {
+/// A writer that has been started.
+struct Spawned {
+  pid_t starter = 0;  ///< the trainer's child, which forks the writer
+  Fd exit_status;     ///< a pipe that ends when the writer does
+};
+
+Spawned spawn(const WriterCommand& command, std::vector<std::string> environment) {
   std::vector<std::string> arguments = command.arguments;
   arguments.insert(arguments.begin(), command.program);
   const std::vector<char*> argv = pointers_to(arguments);
   const std::vector<char*> envp = pointers_to(environment);
-  const bool can_log =
-      static_cast<bool>(Fd(::open(command.log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)));
 
-  const std::unique_lock no_forks = hold_back_forks();  // a child would keep the lock for good
-  Fd lock;
-  if (command.ring_fd >= 0) {
-    const Fd taken = lock_attempt(command.attempt, Role::writer);
-    lock = Fd(::fcntl(taken.get(), F_DUPFD_CLOEXEC, wire::lock_fd + 1));
-    if (!lock) throw Error(fmt::format("cannot lock {} for its writer", command.attempt.string()));
-  }
+  const std::unique_lock no_forks = hold_back_forks();  // a child would keep these open for good
+  // Copies lie above the numbers that they get in the writer, so that none replaces another.
+  std::vector<std::pair<Fd, int>> inherited;
+  const auto hand_on = [&](int fd, int number) {
+    inherited.emplace_back(Fd(::fcntl(fd, F_DUPFD_CLOEXEC, wire::exit_status_fd + 1)), number);
+    if (!inherited.back().first) throw_file_error("start the writer", command.program);
+  };
+  std::array<int, 2> pipe{-1, -1};
+  if (::pipe2(pipe.data(), O_CLOEXEC) != 0) throw_file_error("start the writer", command.program);
+  Spawned spawned{.exit_status = Fd(pipe[0])};
+  hand_on(Fd(pipe[1]).get(), wire::exit_status_fd);
 
   // None of the trainer's streams: whoever reads them would wait for the writer too.
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(
-      &files, STDOUT_FILENO, can_log ? command.log.c_str() : "/dev/null", O_WRONLY | O_APPEND, 0);
-  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-  if (command.ring_fd >= 0) {
-    posix_spawn_file_actions_adddup2(&files, command.ring_fd, wire::ring_fd);
-    posix_spawn_file_actions_adddup2(&files, lock.get(), wire::lock_fd);
+  const Fd nothing = open_file("/dev/null", O_RDWR);
+  Fd log;
+  if (command.attempt != nullptr) {
+    const fs::path& folder = command.attempt->path();
+    hand_on(command.ring_fd, wire::ring_fd);
+    hand_on(lock_attempt(folder, Role::writer).get(), wire::lock_fd);
+    hand_on(command.attempt->fd(), wire::folder_fd);
+    log = Fd(::open((folder / files::writer_log).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
+                    0666));
+  }
+  hand_on(nothing.get(), STDIN_FILENO);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
+    hand_on((log ? log : nothing).get(), stream);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const auto& [fd, number] : inherited) {
+    posix_spawn_file_actions_adddup2(&actions, fd.get(), number);
   }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-
-  pid_t pid = 0;
-  const int cause = ::posix_spawn(&pid, argv[0], &files, &attributes, argv.data(), envp.data());
+  const int cause =
+      ::posix_spawn(&spawned.starter, argv[0], &actions, &attributes, argv.data(), envp.data());
   posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
+  posix_spawn_file_actions_destroy(&actions);
   if (cause != 0) {
     errno = cause;
     throw_file_error("start the writer", command.program);
   }
-  return pid;
+  return spawned;
 }
 
-/// Waits for `pid` and says how it failed, or gives empty text. Leaves it to be reaped, so that
-/// its number is not reused meanwhile.
-std::string await_exit(pid_t pid) {
+std::string describe_exit(int status) {
+  return status == 0 ? "" : fmt::format("exited with status {}", status);
+}
+
+/// Reaps it, and says how it failed or gives empty text. So it does if the trainer has reaped it.
+std::string await_starter(pid_t starter) {
   siginfo_t end{};
-  while (::waitid(P_PID, static_cast<id_t>(pid), &end, WEXITED | WNOWAIT) != 0) {
-    if (errno != EINTR) return "ended in an unknown way";
-  }
+  if (::waitid(P_PID, static_cast<id_t>(starter), &end, WEXITED) != 0) return "";
   if (end.si_code != CLD_EXITED) return fmt::format("was killed by signal {}", end.si_status);
-  return end.si_status == 0 ? "" : fmt::format("exited with status {}", end.si_status);
+  return describe_exit(end.si_status);
+}
+
+/// Likewise for the writer itself.
+std::string await_writer(const Fd& exit_status) {
+  std::string failure = "was killed, or crashed";
+  for (unsigned char status = 0; ::read(exit_status.get(), &status, 1) == 1;) {
+    failure = describe_exit(status);
+  }
+  return failure;
 }
 
 }  // namespace
@@ -147,10 +177,28 @@ struct WriterProcess::Watch {
 
   std::mutex mutex;
   std::condition_variable changed;
-  pid_t pid = 0;  ///< 0 between two writers
+  std::optional<Spawned> writer;  ///< unset between two writers
   bool stopped = false;
   bool done = false;
   std::string last_failure;
+
+  /// Gives up `lock` while it waits. No signal interrupts it, since the thread blocks them all.
+  std::string await_end(Spawned& spawned, std::unique_lock<std::mutex>& lock) {
+    lock.unlock();
+    std::string failure = await_starter(spawned.starter);
+    lock.lock();
+    spawned.starter = 0;
+    lock.unlock();
+    if (failure.empty()) failure = await_writer(spawned.exit_status);
+    lock.lock();
+    // A process that ends may close the pipe a moment before it gives up its locks.
+    const auto deadline = Clock::now() + 1s;
+    while (!stopped && command.attempt != nullptr &&
+           is_locked(command.attempt->path(), Role::writer) && Clock::now() < deadline) {
+      changed.wait_for(lock, 200us);
+    }
+    return failure;
+  }
 
   void run() noexcept {
     std::chrono::nanoseconds back_off{0};
@@ -158,15 +206,14 @@ struct WriterProcess::Watch {
     while (true) {
       const auto started = Clock::now();
       try {
-        if (pid == 0) pid = spawn(command, environment);
-        lock.unlock();
-        const std::string failure = await_exit(pid);
-        lock.lock();
-        ::waitpid(std::exchange(pid, 0), nullptr, WNOHANG);
+        if (!writer) writer = spawn(command, environment);
+        const std::string failure = await_end(*writer, lock);
+        writer.reset();
         done = failure.empty() || (!stopped && events.had_finished && events.had_finished());
         if (!done) last_failure = failure;
       } catch (const std::exception&) {
         if (!lock) lock.lock();
+        writer.reset();
         last_failure = "could not start";
       }
       changed.notify_all();
@@ -185,13 +232,18 @@ WriterProcess::WriterProcess(WriterCommand command, WriterEvents events)
   watch_->command = std::move(command);
   watch_->events = std::move(events);
   const SignalsBlocked blocked;
-  watch_->pid = spawn(watch_->command, watch_->environment);
+  watch_->writer = spawn(watch_->command, watch_->environment);
   thread_ = std::thread([watch = watch_] { watch->run(); });
 }
 
 bool WriterProcess::wait_until_done(std::chrono::nanoseconds timeout) noexcept {
   std::unique_lock lock(watch_->mutex);
   return watch_->changed.wait_for(lock, timeout, [&] { return watch_->done; });
+}
+
+bool WriterProcess::is_starting() const {
+  const std::scoped_lock lock(watch_->mutex);
+  return watch_->writer && watch_->writer->starter != 0;
 }
 
 std::string WriterProcess::last_failure() const {
@@ -203,7 +255,7 @@ void WriterProcess::stop_restarting() noexcept {
   if (!thread_.joinable()) return;
   std::unique_lock lock(watch_->mutex);
   watch_->stopped = true;
-  const bool running = watch_->pid != 0;
+  const bool running = watch_->writer.has_value();
   lock.unlock();
   watch_->changed.notify_all();
   if (running) {
@@ -211,17 +263,6 @@ void WriterProcess::stop_restarting() noexcept {
   } else {
     thread_.join();
   }
-}
-
-void WriterProcess::kill() noexcept {
-  if (!thread_.joinable()) return;
-  {
-    const std::scoped_lock lock(watch_->mutex);
-    watch_->stopped = true;
-    if (watch_->pid != 0) ::kill(watch_->pid, SIGKILL);
-  }
-  watch_->changed.notify_all();
-  thread_.join();
 }
 
 }  // namespace tensortap::detail

@@ -180,6 +180,15 @@ void BackPressure::warn_cannot_store() noexcept {
   });
 }
 
+void BackPressure::pass_on_notices() noexcept {
+  const std::uint8_t given = mailbox_.notices_given;
+  const unsigned fresh = given & ~unsigned{notices_passed_on_.exchange(given)};
+  for (std::size_t notice = 0; notice < wire::notice_count; ++notice) {
+    if (((fresh >> notice) & 1U) == 0) continue;
+    warnings_.once(wire::notice_names[notice], [&] { return mailbox_.notices[notice].get(); });
+  }
+}
+
 void BackPressure::warn_stalled(std::chrono::nanoseconds waited) noexcept {
   if (gpu_stalled_) {
     return warnings_.once("gpu stalled", [&] {
@@ -193,9 +202,8 @@ void BackPressure::warn_stalled(std::chrono::nanoseconds waited) noexcept {
   warnings_.once("stalled", [&] {
     const std::string failure = session_.writer().last_failure();
     const std::string detail =
-        failure.empty()
-            ? ""
-            : fmt::format(" (it {}: see {})", failure, (session_.folder() / "writer.log").string());
+        failure.empty() ? ""
+                        : fmt::format(" (it {}: see {})", failure, session_.log_file().string());
     return fmt::format(
         "The writer has stalled for {}{}. Training goes on, and what does not fit in the ring is "
         "dropped and counted until it resumes. If the job ends first, `tensortap recover {}` "

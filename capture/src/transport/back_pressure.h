@@ -43,9 +43,13 @@ class BackPressure {
   /// Tells the writer that the run has ended, and says whether it finished.
   bool finish(RunState state, std::string_view cause, std::chrono::nanoseconds patience) noexcept;
 
-  /// One load while all is well.
+  /// Also passes on the writer's other warnings. Three loads while all is well.
   void warn_if_cannot_store() noexcept {
     if (mailbox_.cannot_store.load(std::memory_order_acquire) != 0) warn_cannot_store();
+    if (mailbox_.notices_given.load(std::memory_order_relaxed) !=
+        notices_passed_on_.load(std::memory_order_relaxed)) {
+      pass_on_notices();
+    }
   }
 
  private:
@@ -58,6 +62,7 @@ class BackPressure {
                          const std::function<bool(std::uint32_t)>& wait);
   void run_blocking(const std::function<void()>& wait) noexcept;
   void warn_cannot_store() noexcept;
+  void pass_on_notices() noexcept;
   /// Of the writer or the GPU, whichever missed the latest deadline.
   void warn_stalled(std::chrono::nanoseconds waited) noexcept;
 
@@ -68,6 +73,7 @@ class BackPressure {
   Warnings& warnings_;
   std::function<bool()> relieve_ = [] { return false; };
   std::atomic<bool> gpu_stalled_ = false;
+  std::atomic<std::uint8_t> notices_passed_on_ = 0;
 
   std::mutex mutex_;
   std::optional<Clock::time_point> stall_began_;

@@ -40,6 +40,7 @@ nb::dict rank_to_python(const RankStatus& rank) {
   fields["step"] = rank.step;
   fields["ring_fill"] = rank.ring_fill;
   fields["heartbeat_ns"] = rank.heartbeat_ns;
+  fields["last_records_unknown"] = rank.last_records_unknown;
   return fields;
 }
 
@@ -120,6 +121,8 @@ nb::dict to_python(const Status& status) {
   fields["state"] = to_python(to_string(status.state));
   fields["ranks"] = ranks;
   fields["first_crashed"] = status.first_crashed;
+  fields["bytes_per_second"] = status.bytes_per_second;
+  fields["seconds_until_full"] = status.seconds_until_full;
   return fields;
 }
 

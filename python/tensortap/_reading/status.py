@@ -43,6 +43,9 @@ class RankStatus(_Counts):
     """From 0 to 1."""
     heartbeat_ns: int
     """When the writer last reported, since the epoch."""
+    last_records_unknown: bool
+    """Nobody saw its end, as when trainer and writer are killed together. Its last records may be
+    missing, and the counts do not include them."""
 
     def __repr__(self) -> str:
         notes = {"cause": self.cause, "problem": self.problem}
@@ -57,9 +60,15 @@ class Status(_Counts):
     ranks: list[RankStatus]
     first_crashed: int | None
     """The rank whose crash most likely brought down the others."""
+    bytes_per_second: float | None
+    """By which the run's files grow, while it runs."""
+    seconds_until_full: float | None
+    """Until the disk is down to `store.min_free` at that rate."""
 
     def __repr__(self) -> str:
-        return f"Status({self._summary()}, ranks=<{len(self.ranks)}>)"
+        unknown = any(rank.last_records_unknown for rank in self.ranks)
+        note = ", the last records may be missing" if unknown else ""
+        return f"Status({self._summary()}, ranks=<{len(self.ranks)}>{note})"
 
 
 @dataclass(frozen=True, slots=True)

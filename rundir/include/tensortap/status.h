@@ -36,10 +36,17 @@ struct RankStatus : Counts {
   std::string problem;  ///< why nothing can be stored at present, such as a full disk
   std::string host;
   std::optional<int> trainer_pid;
-  std::optional<int> writer_pid;     ///< of the latest writer, once one has started
-  std::optional<std::int64_t> step;  ///< of the latest record
-  double ring_fill = 0;              ///< from 0 to 1
-  std::int64_t heartbeat_ns = 0;     ///< since the epoch, by the writer's clock
+  std::optional<int> writer_pid;                ///< of the latest writer, once one has started
+  std::optional<std::int64_t> step;             ///< of the latest record
+  double ring_fill = 0;                         ///< from 0 to 1
+  std::int64_t heartbeat_ns = 0;                ///< since the epoch, by the writer's clock
+  std::optional<std::int64_t> last_train_step;  ///< the highest step in the mode `train`
+  /// Nobody saw its end, as when trainer and writer are killed together. Its last records may be
+  /// missing, and the counts do not include them.
+  bool last_records_unknown = false;
+  // While it runs, once the writer has measured them:
+  std::optional<double> bytes_per_second;  ///< by which its files grow
+  std::optional<std::uint64_t> disk_room;  ///< the free bytes above `store.min_free`
 };
 
 /// The run: `running` while any rank is, else `crashed` if any rank did.
@@ -47,6 +54,9 @@ struct Status : Counts {
   RunState state = RunState::running;
   std::vector<RankStatus> ranks;
   std::optional<int> first_crashed;  ///< the rank whose crash most likely brought down the others
+  std::optional<double> bytes_per_second;  ///< by which the running ranks' files grow
+  /// Until the disk is down to `store.min_free` at that rate. Unset if it is not growing.
+  std::optional<double> seconds_until_full;
 };
 
 /// Records of one name that are missing.

@@ -12,7 +12,7 @@ class Verifier {
  public:
   explicit Verifier(fs::path run) : run_(std::move(run)) {}
 
-  void check_files(AttemptId id, const Ledger& ledger) {
+  void check_ledger(AttemptId id, const Ledger& ledger) {
     const fs::path folder = attempt_folder(run_, id);
     const bool has_segments =
         std::ranges::any_of(ledger.entries, [](const auto& entries) { return !entries.empty(); });
@@ -20,12 +20,12 @@ class Verifier {
       note(folder / ledger_file_name,
            "the list of segments is damaged or missing, so a lost segment may go unnoticed");
     }
-    try {
-      read_attempt_info(folder);
-      read_status(run_, id);
-      read_gaps(run_, id);
-    } catch (const Error& error) {
-      note(folder, error.what());
+  }
+
+  void check_small_files() {
+    for (DamagedFile& damaged : find_damaged_files(run_)) {
+      damaged.message.erase(0, damaged.file.native().size() + 1);
+      note(damaged.file, "it " + damaged.message);
     }
   }
 
@@ -89,11 +89,12 @@ Verification verify(const Reader& reader,
     total += kept_entries(read_ledger(attempt_folder(reader.path(), id))).size();
   }
   Verifier verifier(reader.path());
+  verifier.check_small_files();
   std::uint64_t done = 0;
   for (const AttemptId id : ids) {
     AttemptView view(reader.path(), id);
     const Ledger ledger = read_ledger(view.folder(), LedgerPart::all);
-    verifier.check_files(id, ledger);
+    verifier.check_ledger(id, ledger);
     for (const LedgerEntry& entry : kept_entries(ledger)) {
       verifier.check_segment(view, entry);
       total = std::max(total, ++done);

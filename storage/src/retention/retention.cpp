@@ -34,16 +34,8 @@ std::uint64_t folder_size(const fs::path& folder) {
 
 /// The rank's earlier attempts that no writer is recovering, oldest first.
 std::vector<fs::path> idle_attempts_before(const fs::path& attempt) {
-  const fs::path run = attempt.parent_path().parent_path();
-  std::vector<fs::path> folders;
-  for (const int rank : list_ranks(run)) {
-    if (rank_folder(run, rank) != attempt.parent_path()) continue;
-    for (const AttemptId id : list_attempts(run, rank)) {
-      fs::path folder = attempt_folder(run, id);
-      if (folder == attempt) break;
-      if (!is_locked(folder, Role::writer)) folders.push_back(std::move(folder));
-    }
-  }
+  std::vector<fs::path> folders = attempts_before(attempt);
+  std::erase_if(folders, [](const fs::path& folder) { return is_locked(folder, Role::writer); });
   return folders;
 }
 
@@ -91,13 +83,13 @@ bool thin_largest(const std::vector<Attempt>& attempts, const SegmentLimits& lim
 
 std::optional<std::uint64_t> rank_share(const fs::path& attempt, const StoreOptions& options) {
   if (!options.max_size) return std::nullopt;
-  const std::size_t ranks = list_ranks(attempt.parent_path().parent_path()).size();
+  const std::size_t ranks = list_ranks(run_of(attempt)).size();
   return *options.max_size / std::max<std::size_t>(ranks, 1);
 }
 
 void keep_within_share(const fs::path& attempt, Ledger& ledger, const StoreOptions& options) {
   const std::optional<std::uint64_t> share = rank_share(attempt, options);
-  const auto fits = [&] { return !share || folder_size(attempt.parent_path()) <= *share; };
+  const auto fits = [&] { return !share || folder_size(rank_folder_of(attempt)) <= *share; };
   if (fits()) return;
 
   std::deque<Ledger> earlier;

@@ -215,13 +215,9 @@ WindowExtent window_extent(const fs::path& attempt, const Ledger& ledger, SeqRan
 }
 
 std::uint64_t earlier_window_bytes(const fs::path& attempt) {
-  const fs::path run = attempt.parent_path().parent_path();
   const SeqRange all;
   std::uint64_t size = 0;
-  for (const AttemptId id : list_attempts(run)) {
-    const fs::path folder = attempt_folder(run, id);
-    if (folder == attempt) break;
-    if (folder.parent_path() != attempt.parent_path()) continue;
+  for (const fs::path& folder : attempts_before(attempt)) {
     size += window_bytes(folder, read_ledger(folder), {&all, 1});
   }
   return size;

@@ -45,12 +45,6 @@ const char* flaw_of(const Piece& piece) noexcept {
   return nullptr;
 }
 
-/// Absolute and without a trailing slash, so that its parents are the rank and the run.
-fs::path plain_folder(const fs::path& folder) {
-  const fs::path plain = fs::absolute(folder).lexically_normal();
-  return plain.has_filename() ? plain : plain.parent_path();
-}
-
 }  // namespace
 
 struct AttemptWriter::State {
@@ -71,7 +65,7 @@ struct AttemptWriter::State {
   bool tidy = false;
 
   State(const fs::path& attempt, const StoreOptions& store_options)
-      : folder(plain_folder(attempt)),
+      : folder(fs::absolute(attempt)),
         options(store_options),
         free_space(folder, options.min_free),
         ledger(read_ledger(folder, LedgerPart::all)) {

@@ -9,6 +9,7 @@
 #include "tensortap/core/file.h"
 #include "tensortap/core/text.h"
 #include "tensortap/error.h"
+#include "tensortap/storage/disk_room.h"
 
 namespace tensortap::detail {
 namespace {
@@ -17,7 +18,27 @@ constexpr std::uint64_t largest_default = std::uint64_t{10} << 30U;
 constexpr std::uint64_t bytes_between_looks = std::uint64_t{16} << 20U;
 constexpr std::chrono::milliseconds time_between_looks{100};
 
+struct Disk {
+  std::uint64_t free = 0;
+  std::uint64_t keep = 0;
+};
+
+Disk measure_disk(const std::filesystem::path& folder, std::optional<std::uint64_t> min_free) {
+  struct statvfs disk{};
+  if (::statvfs(folder.c_str(), &disk) != 0) throw_file_error("measure the disk of", folder);
+  const std::uint64_t total = std::uint64_t{disk.f_blocks} * disk.f_frsize;
+  if (total == 0) return {.free = UINT64_MAX};  // Some FUSE file systems report no size.
+  return {.free = std::uint64_t{disk.f_bavail} * disk.f_frsize,
+          .keep = min_free.value_or(std::min(total / 20, largest_default))};
+}
+
 }  // namespace
+
+std::uint64_t room_above_min_free(const std::filesystem::path& folder,
+                                  std::optional<std::uint64_t> min_free) {
+  const auto [free, keep] = measure_disk(folder, min_free);
+  return free - std::min(free, keep);
+}
 
 FreeSpace::FreeSpace(std::filesystem::path folder, std::optional<std::uint64_t> min_free)
     : folder_(std::move(folder)), min_free_(min_free) {}
@@ -27,14 +48,10 @@ void FreeSpace::forget_if_old() {
 }
 
 void FreeSpace::measure(std::uint64_t bytes) {
-  struct statvfs disk{};
-  if (::statvfs(folder_.c_str(), &disk) != 0) throw_file_error("measure the disk of", folder_);
+  const auto [free, keep] = measure_disk(folder_, min_free_);
   measured_ = std::chrono::steady_clock::now();
-  const std::uint64_t total = std::uint64_t{disk.f_blocks} * disk.f_frsize;
-  const std::uint64_t free = std::uint64_t{disk.f_bavail} * disk.f_frsize;
-  const std::uint64_t keep = min_free_.value_or(std::min(total / 20, largest_default));
   allowance_ = std::max(bytes, bytes_between_looks);
-  if (total == 0 || keep == 0) return;  // Some FUSE file systems report no size.
+  if (keep == 0) return;
   if (free < keep || free - keep < bytes) {
     allowance_ = 0;
     throw Error(fmt::format(

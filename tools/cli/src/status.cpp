@@ -51,7 +51,8 @@ Json to_json(const RankStatus& rank) {
                                  {"writer_pid", rank.writer_pid},
                                  {"step", rank.step},
                                  {"ring_fill", rank.ring_fill},
-                                 {"heartbeat_ns", rank.heartbeat_ns}});
+                                 {"heartbeat_ns", rank.heartbeat_ns},
+                                 {"last_records_unknown", rank.last_records_unknown}});
   return Json::object(members);
 }
 
@@ -130,8 +131,10 @@ std::vector<std::string> troubles(const Status& status, std::string_view run) {
       const bool first = several && rank.rank == status.first_crashed;
       lines.push_back(
           fmt::format("Rank {} crashed{}: {}", rank.rank, first ? " first" : "", rank.cause));
-      if (rank.cause == detail::cause_both_died) {
-        lines.push_back(fmt::format("  Its ring may hold more records. On {}: tensortap recover {}",
+      if (rank.last_records_unknown) {
+        lines.emplace_back(
+            "  Its last records may be missing, and the counts do not include them.");
+        lines.push_back(fmt::format("  Its ring may still hold them. On {}: tensortap recover {}",
                                     rank.host, shell_word(run)));
       }
     } else if (rank.state == RunState::running && silence > silent_writer) {
@@ -185,22 +188,20 @@ Exit status(const Options& options) {
   auto problems = troubles(status, options.run);
   const std::string replicas = detail::describe_replica_mismatch(reader);
   if (!replicas.empty()) problems.push_back(replicas);
-  std::vector<Gap> gaps;
-  bool gaps_known = true;
-  try {
-    gaps = reader.gaps();
-  } catch (const DamageError& error) {  // the counts are still worth showing
-    note(fmt::format("cannot say which records are missing: {}", error.what()));
-    gaps_known = false;
+  for (const detail::DamagedFile& damaged : detail::find_damaged_files(reader.path())) {
+    problems.push_back(damaged.message);
   }
+  const std::vector<Gap> gaps = reader.gaps();
   const AlertReport alerts(reader);
   if (options.json) {
     auto members = members_of_state(status.state, status);
     members.emplace_back("ranks", to_json(status.ranks));
     members.emplace_back("first_crashed", status.first_crashed);
+    members.emplace_back("bytes_per_second", status.bytes_per_second);
+    members.emplace_back("seconds_until_full", status.seconds_until_full);
     members.emplace_back("replica_mismatch", replicas.empty() ? Json() : Json(replicas));
     members.emplace_back("triggers", triggers_json(reader));
-    members.emplace_back("gaps", gaps_known ? to_json(gaps) : Json());
+    members.emplace_back("gaps", to_json(gaps));
     members.emplace_back("alerts", alerts.json());
     print_line(Json::object(members).text());
   } else {
@@ -209,6 +210,9 @@ Exit status(const Options& options) {
                            counted(status.attempted, "record"), status.stored, status.dropped,
                            status.abandoned,
                            status.pending > 0 ? fmt::format(", {} pending", status.pending) : ""));
+    if (status.bytes_per_second && status.seconds_until_full) {
+      print_line(detail::describe_growth(*status.bytes_per_second, *status.seconds_until_full));
+    }
     if (!status.ranks.empty()) print_ranks(status);
     print_absent(absent_ranks(reader, status));
     if (!problems.empty()) print_line();
@@ -219,8 +223,7 @@ Exit status(const Options& options) {
     print_gaps(gaps);
   }
   const bool lost = status.dropped + status.abandoned > 0;
-  return lost || alerts.is_finding() || !problems.empty() || !gaps_known ? Exit::finding
-                                                                         : Exit::done;
+  return lost || alerts.is_finding() || !problems.empty() ? Exit::finding : Exit::done;
 }
 
 }  // namespace tensortap::cli

@@ -13,22 +13,11 @@ namespace {
 
 constexpr std::size_t most_triggers_shown = 10;
 
-std::optional<std::vector<Trigger>> readable_triggers(const Reader& reader) {
-  try {
-    return reader.triggers();
-  } catch (const DamageError& error) {
-    note(fmt::format("cannot say what the flight recorder kept: {}", error.what()));
-    return std::nullopt;
-  }
-}
-
 }  // namespace
 
 Json triggers_json(const Reader& reader) {
-  const auto triggers = readable_triggers(reader);
-  if (!triggers) return {};
   std::vector<Json> elements;
-  for (const Trigger& trigger : *triggers) {
+  for (const Trigger& trigger : reader.triggers()) {
     elements.push_back(Json::object({{"source", trigger.source},
                                      {"reason", trigger.reason},
                                      {"step", trigger.step},
@@ -44,7 +33,7 @@ Json triggers_json(const Reader& reader) {
 }
 
 void print_triggers(const Reader& reader) {
-  const auto triggers = readable_triggers(reader).value_or(std::vector<Trigger>());
+  const auto triggers = reader.triggers();
   if (triggers.empty()) return;
   Table table("<>>><");
   table.add({"TRIGGER", "RANK", "STEP", "KEPT STEPS", "REASON"});

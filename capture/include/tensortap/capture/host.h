@@ -20,6 +20,8 @@ struct Host {
   /// Unset: from the launcher's environment.
   std::optional<int> rank{};
   std::optional<int> world_size{};
+  /// A JSON object that describes the run, such as its hyperparameters. `Reader::meta` returns it.
+  std::string meta = "{}";
   /// Shows a warning, on a thread that is calling the Recorder and with no lock held. Unset:
   /// standard error.
   std::function<void(std::string_view)> warn{};

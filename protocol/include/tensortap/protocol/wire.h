@@ -21,7 +21,9 @@ namespace tensortap::detail::wire {
 // run does not look dead if the trainer dies while the writer is starting.
 inline constexpr int ring_fd = 3;
 inline constexpr int lock_fd = 4;
-inline constexpr std::string_view ring_name_prefix = "tensortap-";
+inline constexpr int folder_fd = 5;  ///< the attempt's
+/// A pipe. The writer is no child of the trainer, so it sends its exit status here, as one byte.
+inline constexpr int exit_status_fd = 6;
 inline constexpr std::uint64_t fragment_grain = 4096;
 
 /// A record's label. Its payload is `prefix_words` 8-byte words and then the data. The words are
@@ -132,12 +134,29 @@ struct Reply {
   Sentence message;
 };
 
+/// What the writer wants the user to be warned of, each once.
+enum class Notice : std::uint8_t { disk_filling, low_disk, size_limit };
+inline constexpr auto notice_names =
+    std::to_array<std::string_view>({"disk_filling", "low_disk", "size_limit"});
+inline constexpr std::size_t notice_count = notice_names.size();
+
+/// The highest of the steps that it was shown, none of them negative. One process writes it.
+struct HighestStep {
+  std::atomic<std::uint64_t> end;  ///< one past it, so that zeros mean none
+
+  void include(std::int64_t step) noexcept {
+    const std::uint64_t past = step < 0 ? 0 : static_cast<std::uint64_t>(step) + 1;
+    if (past > end.load(std::memory_order_relaxed)) end.store(past, std::memory_order_relaxed);
+  }
+};
+
 struct Mailbox {
   // The Recorder writes these.
   /// Taken before reserving; the value is the record's `seq`.
   alignas(128) std::atomic<std::uint64_t> attempted;
   alignas(128) std::atomic<std::uint64_t> flush_requested;
   std::atomic<RunState> ending;  ///< `running` until it closes
+  HighestStep train_step_begun;
   /// Drops for which the annex had no room.
   std::array<std::atomic<std::uint64_t>, reason_names.size()> unplaced_drops;
   Sentence crash_cause;
@@ -153,6 +172,20 @@ struct Mailbox {
   Sentence problem;
   std::atomic<std::uint64_t> orders_given;  ///< publishes `order`
   Order order;
+  HighestStep train_step_stored;
+  std::atomic<std::uint8_t> notices_given;  ///< a bit for each Notice, which publishes its text
+  std::array<Sentence, notice_count> notices;
+
+  /// Where the attempt's folder was last seen, for whoever finds the ring after both have died.
+  /// The Recorder sets it, and the writer follows a move.
+  BoundedText<2048> attempt_location;
+
+  void notify(Notice notice, std::string_view text) noexcept {
+    const auto index = static_cast<std::size_t>(notice);
+    if (((notices_given >> index) & 1U) != 0) return;
+    notices[index].set(text);
+    notices_given |= static_cast<std::uint8_t>(1U << index);
+  }
 };
 static_assert(sizeof(Mailbox) <= ring::mailbox_size);
 

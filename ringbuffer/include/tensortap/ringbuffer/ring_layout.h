@@ -9,7 +9,7 @@
 //
 //   0        +--------------------------+
 //            | Header                   |  geometry, head, tail, wake-ups, the user's mailbox
-//   8192     +--------------------------+
+//   12288    +--------------------------+
 //            | Descriptor[slot_count]   |  64 bytes each; position p uses slot p % slot_count
 //            +--------------------------+
 //            | arena                    |  payloads: 64-byte aligned, never split at the end
@@ -34,11 +34,11 @@
 namespace tensortap::detail::ring {
 
 inline constexpr std::uint64_t magic = 0x676e697270617474;  // "ttapring"
-inline constexpr std::uint32_t version = 3;
+inline constexpr std::uint32_t version = 4;
 
 inline constexpr std::size_t unit = 64;  ///< the arena's grain
 inline constexpr std::size_t label_size = 48;
-inline constexpr std::size_t mailbox_size = 7168;
+inline constexpr std::size_t mailbox_size = 11264;
 inline constexpr std::size_t annex_capacity = std::size_t{256} << 20U;
 
 inline constexpr int producer_lock_byte = 0;
@@ -92,7 +92,7 @@ static_assert(std::atomic<Cursor>::is_always_lock_free && std::atomic<Tag>::is_a
 static_assert(sizeof(Descriptor) == 64 && offsetof(Descriptor, label) == 16);
 static_assert(offsetof(Header, version) == 8 && offsetof(Header, head) == 128);
 static_assert(offsetof(Header, tail) == 256 && offsetof(Header, doorbell) == 384);
-static_assert(offsetof(Header, mailbox) == 1024 && sizeof(Header) == 8192);
+static_assert(offsetof(Header, mailbox) == 1024 && sizeof(Header) == 12288);
 
 constexpr std::uint32_t units_for(std::uint32_t bytes) noexcept {
   return static_cast<std::uint32_t>((std::uint64_t{bytes} + unit - 1) / unit);

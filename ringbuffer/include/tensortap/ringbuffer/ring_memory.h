@@ -22,6 +22,8 @@ class Memory {
 
   static bool exists(const std::string& name) noexcept;
   static void remove(const std::string& name) noexcept;
+  /// Whether a process holds either side's lock on it, or that cannot be told.
+  static bool is_in_use(const std::string& name) noexcept;
   /// Bytes free in the file system that holds shared memory.
   static std::uint64_t free_space();
 

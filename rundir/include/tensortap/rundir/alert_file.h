@@ -15,7 +15,7 @@ struct AlertFile {
   std::uint64_t position = 0;
 };
 
-/// Empty if there is no file. Throws DamageError if it makes no sense.
+/// Empty if the file is missing or damaged.
 AlertFile read_alert_file(const std::filesystem::path& attempt);
 void write_alert_file(const std::filesystem::path& attempt, const AlertFile& file);
 

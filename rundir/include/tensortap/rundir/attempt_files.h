@@ -4,18 +4,24 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensortap/core/file.h"
+#include "tensortap/rundir/job.h"
 #include "tensortap/rundir/run_folder.h"
 #include "tensortap/status.h"
 
 // The files beside an attempt's segments:
 //
 //   attempt.json   who recorded it, with which settings; never changes
+//   meta.json      the user's description of the run, if any; never changes
 //   status.json    state and counts; rewritten in place, so that a full disk can be reported
 //   gaps.json      what is missing and why
 //   lock           locked by the trainer and by the writer while they live
+//
+// A damaged one costs only what it held: reading it gives what can be known without it, and
+// `find_damaged_files` reports it.
 namespace tensortap::detail {
 
 struct AttemptInfo {
@@ -26,6 +32,8 @@ struct AttemptInfo {
   std::int64_t started_ns = 0;
   std::string ring;             ///< the shared memory's name; empty for an import
   std::string settings = "{}";  ///< SettingsStack::effective, as JSON
+  Job job;
+  int launch = 0;  ///< 0 for an import, and in format 1
 };
 
 /// Describes the calling process.
@@ -40,10 +48,17 @@ struct NewAttempt {
   Fd lock;
 };
 
-/// Starts `rank`'s next attempt, in the state `running`.
-NewAttempt create_attempt(const std::filesystem::path& run, int rank, const AttemptInfo& info);
+/// Starts `rank`'s next attempt, in the state `running`. `meta` has passed `check_meta`.
+NewAttempt create_attempt(const std::filesystem::path& run, int rank, const AttemptInfo& info,
+                          std::string_view meta = "{}");
 
+/// If the file is damaged or missing, only `started_ns` is known.
 AttemptInfo read_attempt_info(const std::filesystem::path& attempt);
+
+/// Throws BadValueError unless `meta` is a JSON object that could be read back.
+void check_meta(std::string_view meta);
+/// A JSON object: what the attempts of the lowest rank that has any were given, later keys winning.
+std::string read_meta(const std::filesystem::path& run);
 
 /// Holds `role`'s lock until it is closed, or is empty if another holds it.
 Fd lock_attempt(const std::filesystem::path& attempt, Role role);
@@ -53,8 +68,6 @@ bool is_locked(const std::filesystem::path& attempt, Role role);
 void write_status(const std::filesystem::path& attempt, const RankStatus& status);
 void write_gaps(const std::filesystem::path& attempt, const std::vector<Gap>& gaps);
 
-inline constexpr std::string_view cause_both_died = "the trainer and its writer both died";
-
 /// One attempt's status as last published, except that an attempt whose trainer and writer are
 /// both gone is `crashed`. Its counts may then be older than its segments: see `reconcile`.
 RankStatus read_status(const std::filesystem::path& run, AttemptId id);
@@ -63,5 +76,16 @@ std::vector<Gap> read_gaps(const std::filesystem::path& run, AttemptId id);
 /// Makes one attempt's counts add up, given how many records its segments have committed. What
 /// is unaccounted for is pending while it runs, and abandoned afterwards.
 void reconcile(RankStatus& status, std::uint64_t stored);
+
+/// One sentence, for a rate above 0.
+std::string describe_growth(double bytes_per_second, double seconds_until_full);
+
+struct DamagedFile {
+  std::filesystem::path file;
+  std::string message;  ///< a sentence that begins with the file
+};
+
+/// Reads every small JSON file that a Reader depends on.
+std::vector<DamagedFile> find_damaged_files(const std::filesystem::path& run);
 
 }  // namespace tensortap::detail

@@ -11,8 +11,10 @@
 #include "drain/publisher.h"
 #include "flight/flight_recorder.h"
 #include "requests/request_desk.h"
+#include "tensortap/error.h"
 #include "tensortap/protocol/wire.h"
 #include "tensortap/rundir/attempt_files.h"
+#include "tensortap/rundir/file_names.h"
 #include "tensortap/settings/settings_stack.h"
 #include "tensortap/storage/attempt_writer.h"
 
@@ -34,7 +36,8 @@ constexpr auto rest_interval = 50ms;
 
 class Drain {
  public:
-  Drain(const fs::path& attempt, const Settings& settings, ring::Memory& memory)
+  Drain(const HeldFolder& attempt, const Settings& settings, ring::Memory& memory,
+        const TrainerEnd& trainer)
       : attempt_(attempt),
         settings_(settings),
         memory_(memory),
@@ -42,10 +45,10 @@ class Drain {
         consumer_(memory.regions()),
         journal_(memory),
         decoder_(journal_),
-        publisher_(attempt, journal_, consumer_),
-        alerter_(attempt, settings),
-        flight_(attempt, settings, journal_),
-        requests_(attempt, mailbox_, journal_, consumer_,
+        publisher_(attempt, settings, memory, journal_, consumer_, trainer),
+        alerter_(attempt.path(), settings),
+        flight_(attempt.path(), settings, journal_),
+        requests_(attempt.path(), mailbox_, journal_, consumer_,
                   [this](const Request& request) {
                     return flight_.command(open_store(), request, progress_.step);
                   }),
@@ -63,7 +66,7 @@ class Drain {
     settle_alerts(Alerter::Moment::end);
     requests_.close();
     if (!publisher_.publish_end(progress_) && progress_.problem.empty()) {
-      set_problem("cannot write the run's status in " + attempt_.string());
+      set_problem("cannot write the run's status in " + attempt_.location().string());
     }
     return {.records = progress_.stored - stored_at_start_.value_or(0),
             .problem = progress_.problem};
@@ -146,6 +149,8 @@ class Drain {
   /// others and seals. A failure leaves them all in the ring and sets the problem.
   void store_ready_entries(std::uint64_t end, bool last) {
     try {
+      // The open segments would go on taking records that nobody can read.
+      if (attempt_.is_deleted()) throw Error(attempt_.path().string() + " has been deleted");
       AttemptWriter& store = open_store();
       const std::uint64_t before = consumer_.position();
       while (consumer_.position() < end && store_batch(store, end, last)) {
@@ -164,18 +169,18 @@ class Drain {
       store_.reset();
       consumer_.rewind();
       next_retry_ = Clock::now() + retry_interval;
-      set_problem(error.what());
+      set_problem(attempt_.explain(error.what()));
     }
   }
 
   AttemptWriter& open_store() {
     if (store_) return *store_;
     AttemptWriter& store =
-        store_.emplace(attempt_, StoreOptions{.fsync = settings_.writer_fsync,
-                                              .memory_limit = settings_.writer_memory_limit,
-                                              .max_size = settings_.store_max_size,
-                                              .min_free = settings_.store_min_free,
-                                              .window_size = flight_.window_size()});
+        store_.emplace(attempt_.path(), StoreOptions{.fsync = settings_.writer_fsync,
+                                                     .memory_limit = settings_.writer_memory_limit,
+                                                     .max_size = settings_.store_max_size,
+                                                     .min_free = settings_.store_min_free,
+                                                     .window_size = flight_.window_size()});
     progress_.stored = store.stored();
     if (!stored_at_start_) stored_at_start_ = progress_.stored;
     return store;
@@ -197,6 +202,7 @@ class Drain {
       alerter_.see(entry->position, *piece);
       flight_.note(*piece);
       progress_.step = piece->step;
+      if (piece->mode.text == "train") mailbox_.train_step_stored.include(piece->step);
       bytes += piece->bytes.size();
     }
     if (entries == 0) return false;
@@ -224,7 +230,7 @@ class Drain {
     consumer_.report_progress();
   }
 
-  const fs::path& attempt_;
+  const HeldFolder& attempt_;
   const Settings& settings_;
   ring::Memory& memory_;
   wire::Mailbox& mailbox_;
@@ -246,23 +252,24 @@ class Drain {
 
 }  // namespace
 
-Drained drain(const fs::path& attempt, ring::Memory& memory) {
-  const AttemptInfo info = read_attempt_info(attempt);
+Drained drain(const HeldFolder& attempt, ring::Memory& memory, const std::string& ring_name,
+              const TrainerEnd& trainer) {
   Drained drained;
   if (memory.regions().header != nullptr || memory.attach()) {
-    const Settings settings = parse_settings(Value::parse(info.settings));
-    drained = Drain(attempt, settings, memory).run();
-  } else {
+    const Settings settings =
+        parse_settings(Value::parse(read_attempt_info(attempt.path()).settings));
+    drained = Drain(attempt, settings, memory, trainer).run();
+  } else if (!attempt.is_deleted()) {
     RankStatus status;
     status.state = RunState::crashed;
     status.cause = "the trainer died while opening its Recorder";
-    write_status(attempt, status);
+    write_status(attempt.path(), status);
   }
+  // What could not be stored waits for `recover`, unless there is no run to recover it into.
+  if (drained.problem.empty() || attempt.is_deleted()) ring::Memory::remove(ring_name);
   std::error_code ignored;
-  // What could not be stored waits for `recover`, which finds the ring only through the run.
-  const bool deleted = fs::status(attempt, ignored).type() == fs::file_type::not_found;
-  if (drained.problem.empty() || deleted) ring::Memory::remove(info.ring);
-  if (fs::is_empty(attempt / "writer.log", ignored)) fs::remove(attempt / "writer.log", ignored);
+  const fs::path log = attempt.path() / files::writer_log;
+  if (fs::is_empty(log, ignored)) fs::remove(log, ignored);
   if (memory.regions().header != nullptr) wire::mailbox_of(memory.regions()).writer_done = 1;
   return drained;
 }

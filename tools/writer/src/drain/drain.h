@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <string>
 
+#include "drain/trainer_end.h"
 #include "tensortap/ringbuffer/ring_memory.h"
+#include "tensortap/rundir/held_folder.h"
 
 namespace tensortap::writer {
 
@@ -16,6 +17,7 @@ struct Drained {
 /// Moves records from the ring to the attempt's segments until the trainer has closed or died and
 /// nothing is left, then says how it ended and removes the ring. The caller holds the writer's
 /// locks. Safe to kill at any point, and to call again.
-Drained drain(const std::filesystem::path& attempt, detail::ring::Memory& memory);
+Drained drain(const detail::HeldFolder& attempt, detail::ring::Memory& memory,
+              const std::string& ring_name, const TrainerEnd& trainer);
 
 }  // namespace tensortap::writer

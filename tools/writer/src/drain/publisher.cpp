@@ -1,11 +1,16 @@
 #include "drain/publisher.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <bit>
+#include <utility>
+#include <vector>
 
 #include "tensortap/error.h"
 #include "tensortap/protocol/wire.h"
 #include "tensortap/rundir/attempt_files.h"
+#include "tensortap/storage/disk_room.h"
 
 namespace tensortap::writer {
 namespace {
@@ -14,7 +19,6 @@ using namespace detail;
 using namespace std::chrono_literals;
 
 constexpr const char* half_written = "half_written";
-constexpr const char* trainer_died = "the trainer died without closing its Recorder";
 
 /// A disk that takes nothing shows in the store's own failures.
 template <typename Write>
@@ -29,9 +33,39 @@ bool try_to(const Write& write) {
 
 }  // namespace
 
-Publisher::Publisher(std::filesystem::path attempt, JournalReader& journal,
-                     const ring::Consumer& consumer)
-    : attempt_(std::move(attempt)), journal_(journal), consumer_(consumer) {}
+Publisher::Publisher(const HeldFolder& attempt, const Settings& settings,
+                     const ring::Memory& memory, JournalReader& journal,
+                     const ring::Consumer& consumer, const TrainerEnd& trainer)
+    : attempt_(attempt),
+      settings_(settings),
+      memory_(memory),
+      journal_(journal),
+      consumer_(consumer),
+      trainer_(trainer),
+      recording_ranks_(settings.capture_ranks ? static_cast<int>(settings.capture_ranks->size())
+                                              : read_attempt_info(attempt.path()).world_size) {}
+
+void Publisher::measure_growth() {
+  const auto began = Clock::now();
+  if (began < next_measurement_) return;
+  growth_.add_sample(began, size_on_disk(attempt_.path()),
+                     room_above_min_free(attempt_.path(), settings_.store_min_free));
+  // A folder of many files is listed less often.
+  next_measurement_ = began + std::max<Clock::duration>(1s, 500 * (Clock::now() - began));
+  // A run that keeps within store.max_size stops growing by itself.
+  if (settings_.store_max_size && *settings_.store_max_size <= growth_.room()) return;
+  if (const std::string warning = growth_.warning(recording_ranks_); !warning.empty()) {
+    wire::mailbox_of(memory_.regions()).notify(wire::Notice::disk_filling, warning);
+  }
+}
+
+void Publisher::mark_ring() const {
+  auto& noted = wire::mailbox_of(memory_.regions()).attempt_location;
+  if (const std::string location = attempt_.location(); location != noted.get())
+    noted.set(location);
+  // Writing to a mapping need not change a file's time. Only a live trainer makes a ring young.
+  if (memory_.producer_alive()) ::futimens(memory_.fd(), nullptr);
+}
 
 RankStatus Publisher::status_of(const Progress& progress) {
   RankStatus status = journal_.status(progress.stored);
@@ -47,11 +81,15 @@ void Publisher::publish(const Progress& progress) {
   // Readers stop following at any other state, so that must wait for the last record.
   status.state = RunState::running;
   status.cause.clear();
+  mark_ring();
+  try_to([&] { measure_growth(); });
+  status.bytes_per_second = growth_.bytes_per_second();
+  status.disk_room = growth_.room();
   if (status.dropped != dropped_in_gaps_file_ &&
-      try_to([&] { write_gaps(attempt_, journal_.gaps()); })) {
+      try_to([&] { write_gaps(attempt_.path(), journal_.gaps()); })) {
     dropped_in_gaps_file_ = status.dropped;
   }
-  try_to([&] { write_status(attempt_, status); });
+  try_to([&] { write_status(attempt_.path(), status); });
   // A long list of gaps must not take the time that storing needs.
   const auto now = Clock::now();
   next_due_ = now + std::clamp<Clock::duration>(20 * (now - began), 250ms, 10s);
@@ -75,14 +113,16 @@ void Publisher::note_unfinished(const ring::Entry& entry) {
 std::optional<std::string> Publisher::crash_cause() {
   const RankStatus status = journal_.status(0);
   if (status.state == RunState::finished) return std::nullopt;
-  return status.state == RunState::crashed ? status.cause : trainer_died;
+  if (status.state == RunState::crashed) return status.cause;
+  if (!death_) death_ = trainer_.describe();
+  return death_;
 }
 
 bool Publisher::publish_end(const Progress& progress) {
   RankStatus status = status_of(progress);
   if (status.state == RunState::running) {
     status.state = RunState::crashed;
-    status.cause = trainer_died;
+    status.cause = crash_cause().value_or("");
   }
   std::vector<Gap> gaps = journal_.gaps();
   if (progress.problem.empty() && status.pending > 0) {
@@ -101,8 +141,8 @@ bool Publisher::publish_end(const Progress& progress) {
                       .reason = half_written});
     }
   }
-  const bool gaps_written = gaps.empty() || try_to([&] { write_gaps(attempt_, gaps); });
-  return try_to([&] { write_status(attempt_, status); }) && gaps_written;
+  const bool gaps_written = gaps.empty() || try_to([&] { write_gaps(attempt_.path(), gaps); });
+  return try_to([&] { write_status(attempt_.path(), status); }) && gaps_written;
 }
 
 }  // namespace tensortap::writer

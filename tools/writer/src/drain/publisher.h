@@ -1,14 +1,17 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 
+#include "drain/growth.h"
+#include "drain/trainer_end.h"
 #include "tensortap/core/clock.h"
 #include "tensortap/protocol/journal_reader.h"
 #include "tensortap/ringbuffer/ring_consumer.h"
+#include "tensortap/rundir/held_folder.h"
+#include "tensortap/settings/settings.h"
 
 namespace tensortap::writer {
 
@@ -22,8 +25,9 @@ struct Progress {
 /// Keeps an attempt's status.json and gaps.json current. A write that fails is tried again later.
 class Publisher {
  public:
-  Publisher(std::filesystem::path attempt, detail::JournalReader& journal,
-            const detail::ring::Consumer& consumer);
+  Publisher(const detail::HeldFolder& attempt, const detail::Settings& settings,
+            const detail::ring::Memory& memory, detail::JournalReader& journal,
+            const detail::ring::Consumer& consumer, const TrainerEnd& trainer);
 
   void publish(const Progress& progress);
   /// Does nothing if it has published lately.
@@ -39,11 +43,21 @@ class Publisher {
 
  private:
   RankStatus status_of(const Progress& progress);
+  void measure_growth();
+  /// Leaves in the ring what is needed to clean it up, should both processes die.
+  void mark_ring() const;
 
-  std::filesystem::path attempt_;
+  const detail::HeldFolder& attempt_;
+  const detail::Settings& settings_;
+  const detail::ring::Memory& memory_;
   detail::JournalReader& journal_;
   const detail::ring::Consumer& consumer_;
+  const TrainerEnd& trainer_;
+  std::optional<std::string> death_;  ///< how the trainer died, once that has been asked
+  int recording_ranks_;
+  Growth growth_;
   detail::Clock::time_point next_due_;
+  detail::Clock::time_point next_measurement_;
   std::uint64_t dropped_in_gaps_file_ = 0;
   std::map<std::uint64_t, Gap> unfinished_;  ///< by seq, which a record's fragments share
 };

@@ -4,6 +4,7 @@
 
 #include "tensortap/core/text.h"
 #include "tensortap/error.h"
+#include "tensortap/rundir/file_names.h"
 #include "tensortap/settings/settings_stack.h"
 
 namespace tensortap::writer {
@@ -69,7 +70,7 @@ void RequestDesk::serve() noexcept {
 void RequestDesk::close() noexcept {
   serve_all(true);
   std::error_code not_empty;
-  std::filesystem::remove(attempt_ / "requests", not_empty);
+  std::filesystem::remove(attempt_ / files::requests, not_empty);
 }
 
 void RequestDesk::serve_all(bool ended) noexcept {

@@ -28,6 +28,10 @@ struct Recovery {
 std::vector<Recovery> recover(const std::filesystem::path& run);
 
 /// The same for one attempt's folder, whose ring exists.
-Recovery recover_attempt(const std::filesystem::path& attempt);
+Recovery recover_attempt(const std::filesystem::path& folder);
+
+/// Drains each of this user's dead rings into the attempt whose id it holds, of whatever run. One
+/// whose attempt cannot be found is removed if it has nothing unstored, or is a week old.
+void clean_up_dead_rings();
 
 }  // namespace tensortap::writer
