@@ -25,6 +25,8 @@ tensortap_tests(storage tensortap::storage tensortap::sdk hdf5::hdf5 PkgConfig::
 tensortap_tests(sdk tensortap::sdk tensortap::storage)
 target_compile_definitions(sdk_tests
   PRIVATE TENSORTAP_STORED_RUNS="${CMAKE_CURRENT_SOURCE_DIR}/conformance/runs")
+tensortap_tests(writer tensortap::writer tensortap::sdk tensortap::storage tensortap::protocol)
+target_include_directories(writer_tests PRIVATE "${PROJECT_SOURCE_DIR}/tools/writer/src")
 tensortap_tests(capture tensortap::capture tensortap::sdk tensortap::protocol)
 add_dependencies(capture_tests tensortap_writer_program)
 if(TENSORTAP_PYTHON)
