@@ -11,6 +11,7 @@
 
 #include "quantity.h"
 #include "read_value.h"
+#include "tensortap/core/reducer.h"
 #include "tensortap/core/stat_field.h"
 #include "tensortap/core/text.h"
 
@@ -195,6 +196,11 @@ CompressionRule read_rule(const Value& value, const Place& place) {
 std::string read_statistic(const Value& value, const Place& place) {
   std::vector<std::string_view> names;
   for (const StatField& field : stat_fields()) names.push_back(field.name);
+  for (const Reducer* reducer : reducers()) {
+    for (const Statistic& statistic : reducer->statistics) {
+      if (std::ranges::count(names, statistic.name) == 0) names.push_back(statistic.name);
+    }
+  }
   return std::string(names.at(read_choice(value, place, names)));
 }
 

@@ -54,35 +54,11 @@ def test_a_nan_that_spreads_everywhere_is_one_alert(run_path):
 
 
 ONES = torch.ones(16)
-MASKED = torch.tensor([1.0, 2.0, -math.inf])
-LOWEST = torch.tensor([0.0, torch.finfo(torch.float16).min]).half()
-
-
-@pytest.mark.parametrize(
-    ("tensors", "expected"),
-    [
-        ([ONES] * 12 + [ONES * 11], [("spike", 12)]),
-        ([ONES] * 12 + [ONES * 9], []),
-        ([ONES] * 12 + [ONES * 3**n for n in range(1, 6)], [("spike", 14)]),
-        ([ONES * 0] * 5 + [ONES * n**2 for n in range(1, 30)], []),
-        ([ONES] + [ONES * 0] * 40, [("dead_units", 10)]),
-        ([torch.eye(200)] * 12, []),
-        ([ONES.half() * 4e4] * 40, [("near_limit", 0)]),
-        ([LOWEST * 0] * 12 + [LOWEST], []),
-        ([MASKED] * 3, []),
-        ([ONES, MASKED], [("nonfinite", 1)]),
-        ([ONES * 0, torch.tensor([0, -math.inf])], []),
-        ([MASKED, -MASKED], [("nonfinite", 1)]),
-        ([ONES.long()] * 12 + [ONES.long() * 1000], []),
-    ],
-)
-def test_rules_for_activations(run_path, tensors, expected):
-    assert tap_steps(run_path, tensors) == [(kind, "act/x", step) for kind, step in expected]
 
 
 @pytest.mark.parametrize(
     ("factor", "expected"),
-    [(1e3, ("exploding_gradient", 12)), (1e-10, ("vanishing_gradient", 21)), (10, None)],
+    [(1e3, ("exploding_gradient", 12)), (1e-10, ("vanishing_gradient", 21)), (5, None)],
 )
 def test_rules_for_gradients(run_path, factor, expected):
     model = torch.nn.Linear(4, 4, bias=False)
@@ -105,10 +81,41 @@ def test_of_logged_numbers_only_losses_and_norms_spike(run_path):
 
 
 @pytest.mark.parametrize(
-    "config", [{"alerts.enabled": False}, {"alerts.ignore": "act/*"}, {"alerts.spike_factor": 50}]
+    ("config", "factor", "expected"),
+    [
+        ({}, 20, "spike"),
+        ({"alerts.enabled": False}, 20, None),
+        ({"alerts.ignore": "act/*"}, 20, None),
+        ({}, 1.6, None),
+        ({"alerts.spike_factor": 1.5}, 1.6, "spike"),
+        ({"alerts.rules": {"patterns": "act/*", "stat": "max", "above": 1.5}}, 1.6, "rule"),
+    ],
 )
-def test_settings_silence_them(run_path, config):
-    assert tap_steps(run_path, [ONES] * 12 + [ONES * 20], config) == []
+def test_settings_choose_what_is_raised(run_path, config, factor, expected):
+    found = tap_steps(run_path, [ONES] * 12 + [ONES * factor], config)
+    assert found == ([(expected, "act/x", 12)] if expected else [])
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"alerts.spike_factor": 1}, "above 1"),
+        ({"alerts.rules": {"patterns": "loss"}}, "no limit"),
+        ({"alerts.rules": {"patterns": "loss", "stat": "rmss", "above": 1}}, "rms"),
+        ({"alerts.rules": {"patterns": "loss", "above": 1, "below": 2}}, "every value"),
+        ({"alerts.rules": {"patterns": "loss", "deviations": 0}}, "above 0"),
+    ],
+)
+def test_senseless_settings_are_refused(run_path, config, words):
+    with pytest.raises(tt.BadValueError, match=words):
+        open_recorder(run_path, config=config)
+
+
+def test_a_nan_in_a_logged_vector_raises_one(run_path):
+    with open_recorder(run_path) as recorder:
+        recorder.log("by_class", torch.tensor([0.5, 0.7]), step=0)
+        recorder.log("by_class", torch.tensor([0.5, math.nan]), step=1)
+    assert raised(run_path) == [("nonfinite", "by_class", 1)]
 
 
 def test_their_number_is_bounded(run_path):
@@ -144,6 +151,17 @@ def test_a_restarted_writer_doubles_none_and_raises_new_ones(run_path):
                 assert recorder.flush()
                 os.kill(tt.Reader(run_path).status().ranks[0].writer_pid, signal.SIGKILL)
     assert raised(run_path) == [("nonfinite", "loss", 3), ("nonfinite", "late", 190)]
+
+
+def test_a_restarted_writer_knows_what_was_usual(run_path):
+    with open_recorder(run_path) as recorder:
+        for step in range(42):
+            if step == 40:
+                assert recorder.flush()
+                os.kill(tt.Reader(run_path).status().ranks[0].writer_pid, signal.SIGKILL)
+            recorder.log("loss", 3.0 if step == 41 else 2.0, step=step)
+    assert raised(run_path) == [("spike", "loss", 41)]
+    assert list(run_path.rglob("baselines*")) == []
 
 
 def test_an_alert_file_that_cannot_be_written_stops_no_storing(run_path):

@@ -53,7 +53,7 @@ Names absent_from_step(const RankHistory& history, const Failure& failure) {
   Names names;
   for (const auto& [key, track] : history.tracks()) {
     const auto& [name, mode, attempt] = key;
-    const bool is_tensor = track.family <= Family::optim;
+    const bool is_tensor = !is_logged(track.family);
     if (is_tensor && mode == culprit.mode && attempt == culprit.attempt) {
       names.emplace(without_listener(name));
     }

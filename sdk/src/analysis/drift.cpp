@@ -69,6 +69,7 @@ std::vector<Diagnosis::Drift> find_drift(const Reader& reader, const Entry& culp
     const Family family = role_of(name).family;
     // Counters, clocks and an optimizer's averages grow in any run.
     const bool grows_anyway = family == Family::optim || family == Family::scaler ||
+                              family == Family::learning_rate ||
                               (family == Family::other && name != culprit.name);
     if (grows_anyway || ends.first.step == ends.last.step) continue;
     const Diagnosis::Drift drift{name, ends.first.step, ends.last.step, size_at(name, ends.first),

@@ -9,7 +9,6 @@
 namespace tensortap::detail {
 namespace {
 
-constexpr std::string_view root_module = "__root__";
 constexpr std::size_t most_feeds = 8;
 
 std::string_view owner_of(const Entry& entry) { return role_of(entry.name).owner; }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "tensortap/core/tensor_role.h"
+#include "tensortap/core/health/finiteness.h"
 #include "tensortap/sdk/scan.h"
 
 namespace tensortap::detail {

@@ -5,7 +5,7 @@
 
 #include "analysis/replicas.h"
 #include "analysis/wording.h"
-#include "tensortap/core/tensor_role.h"
+#include "tensortap/core/health/finiteness.h"
 #include "tensortap/core/text.h"
 #include "tensortap/diagnose.h"
 #include "tensortap/diff.h"

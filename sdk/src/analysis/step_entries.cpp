@@ -64,6 +64,7 @@ Stage stage_of(Family family, Stage so_far) noexcept {
       return Stage::backward;
     case Family::grad:
       return Stage::gradients;
+    case Family::learning_rate:
     case Family::other:
       return so_far;
     default:

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "alerts/name_watch.h"
+#include "alerts/episodes.h"
 
 namespace tensortap::writer {
 namespace {
@@ -23,26 +23,29 @@ AlertLog::AlertLog(std::filesystem::path attempt) : attempt_(std::move(attempt))
   }
   inherited_position_ = file_.position;
   inherited_ = taken_ = saved_ = file_.alerts.size();
+  topics_.resize(inherited_);
 }
 
 bool AlertLog::inherited(std::string_view type) const {
   return std::ranges::count(std::span(file_.alerts).first(inherited_), type, &Alert::type) > 0;
 }
 
-void AlertLog::add(Alert alert, bool consequence) {
+void AlertLog::add(Alert alert, std::size_t topic, bool consequence) {
   changed_ = true;
   std::vector<Alert>& alerts = file_.alerts;
-  const auto latest = std::ranges::find(alerts.rbegin(), alerts.rend(), alert.type, &Alert::type);
-  if (latest != alerts.rend()) {
-    const bool recent = distance(alert.step, latest->last_step) <= longest_lull &&
-                        distance(alert.step, latest->step) <= longest_spread;
-    if (consequence || recent ||
-        std::ranges::count(alerts, alert.type, &Alert::type) >= most_of_a_type) {
-      ++latest->names;
-      latest->last_step = std::max(latest->last_step, alert.step);
-      return;
-    }
+  const bool too_many = std::ranges::count(alerts, alert.type, &Alert::type) >= most_of_a_type;
+  for (std::size_t i = alerts.size(); i-- > 0;) {
+    Alert& latest = alerts[i];
+    if (latest.type != alert.type || (topics_[i] != topic && !too_many)) continue;
+    const bool recent = distance(alert.step, latest.last_step) <= longest_lull &&
+                        distance(alert.step, latest.step) <= longest_spread;
+    if (!consequence && !recent && !too_many) break;
+    ++latest.names;
+    latest.last_step = std::max(latest.last_step, alert.step);
+    return;
   }
+  topics_.resize(alerts.size() + 1);
+  topics_.back() = topic;
   alert.last_step = alert.step;
   alerts.push_back(std::move(alert));
   next_save_ = {};

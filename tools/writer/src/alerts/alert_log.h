@@ -22,9 +22,10 @@ class AlertLog {
   }
   [[nodiscard]] bool inherited(std::string_view type) const;
 
-  /// Stores `alert`, unless it joins the latest of its type: because that is recent, because
-  /// there are too many, or because the caller knows it as a `consequence`.
-  void add(Alert alert, bool consequence);
+  /// Stores `alert`, unless it joins the latest of its type and topic: because that is recent,
+  /// because there are too many, or because the caller knows it as a `consequence`. An earlier
+  /// writer's alerts have the topic 0.
+  void add(Alert alert, std::size_t topic, bool consequence);
 
   /// Writes new alerts at once, and counts that have grown now and then, or `now`. The records
   /// before `position` are accounted for. A write that fails is tried again.
@@ -36,6 +37,7 @@ class AlertLog {
  private:
   std::filesystem::path attempt_;
   detail::AlertFile file_;
+  std::vector<std::size_t> topics_;  ///< of each alert
   std::uint64_t inherited_position_ = 0;
   std::size_t inherited_ = 0;
   std::size_t taken_ = 0;

@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <unordered_map>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "alerts/alert_log.h"
-#include "alerts/name_watch.h"
+#include "alerts/alert_memory.h"
 #include "tensortap/settings/settings.h"
 
 namespace tensortap::writer {
@@ -29,40 +30,49 @@ class Alerter {
  private:
   /// A non-finite gradient, until it is known whether a GradScaler skips the update. A restarted
   /// writer has lost it, and alerts on the parameters that it spoiled.
-  struct Suspect {
+  struct DeferredAlert {
     Alert alert;
     NameWatch* watch = nullptr;
     std::int64_t latest_step = 0;  ///< with a non-finite gradient
     int steps = 1;
   };
+  /// A loss that is high, but is a spike only if a gradient of its step is high too.
+  struct HighLoss {
+    Alert alert;
+    NameWatch* watch = nullptr;
+  };
 
-  void examine(const detail::Piece& piece, const Stats& stats);
-  NameWatch* watch_of(const detail::Piece& piece);
+  void examine(const Measurement& measured);
+  AlertMemory::Watches* watches_of(const detail::Piece& piece);
+  void apply_rules(std::vector<AlertMemory::Rule>& rules, const Measurement& measured);
+  void apply_built_in(NameWatch& watch, const Measurement& measured);
+  void seek_agreement(NameWatch& watch, const Symptoms& symptoms, const Measurement& measured);
+
   void hear_scaler(const detail::Piece& piece, double value);
   void track_steps(const detail::Piece& piece);
-  void track_gradients(detail::Family family, const detail::Piece& piece, const Stats& stats);
-  void suspect(NameWatch& watch, const detail::Piece& piece, const Stats& stats);
-  void convict();
-  bool is_news(NameWatch& watch, Trouble trouble, std::int64_t step);
-  [[nodiscard]] Alert alert_for(const NameWatch& watch, Trouble trouble, const detail::Piece& piece,
-                                const Stats& stats) const;
+  void track_gradients(detail::Family family, const Measurement& measured);
+  void defer_alert(NameWatch& watch, const Measurement& measured);
+  void emit_deferred_alert();
+
+  void emit_if_new(NameWatch& watch, Trouble trouble, Alert alert);
+  [[nodiscard]] Thresholds thresholds() const noexcept;
+  [[nodiscard]] Alert alert_for(const NameWatch& watch, Trouble trouble, const Symptoms& symptoms,
+                                const Measurement& measured) const;
 
   const detail::Settings& settings_;
   AlertLog log_;
-  Yardsticks yardsticks_;
-  std::uint64_t next_position_ = 0;
-  std::unordered_map<std::uint64_t, std::optional<NameWatch>> watches_;  ///< empty if ignored
+  AlertMemory memory_;
+  AlertMemory::Common& common_ = memory_.common;
   const NameWatch* spoiled_parameter_ = nullptr;
 
-  Peak largest_gradient_;
-  double largest_in_step_ = 0;
+  std::optional<std::int64_t> step_;
   std::optional<std::int64_t> gradient_step_;
+  double largest_in_step_ = 0;
 
-  std::optional<Suspect> suspect_;
-  std::optional<double> scale_;
+  std::optional<HighLoss> high_loss_;
+  std::optional<std::int64_t> high_gradient_step_;
+  std::optional<DeferredAlert> deferred_;
   std::optional<std::int64_t> skipped_step_;
-  bool has_float16_ = false;
-  bool past_first_backward_ = false;
 };
 
 }  // namespace tensortap::writer

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -11,32 +12,16 @@ namespace {
 using namespace detail;
 
 // docs/alerts.md gives these numbers too.
-constexpr int levels_to_learn = 10;
 constexpr int steps_to_last = 10;
-constexpr double gradient_leeway = 5;  // gradients vary more from batch to batch than activations
 constexpr double faint_gradient = 1e-7;
 constexpr double dead_share = 0.99;
 constexpr double active_share = 0.9;
 constexpr std::uint64_t fewest_units = 8;
-constexpr std::uint64_t first_pause = 20;
-
-/// Masks are also written as -1e4, -1e9 or the type's lowest value, beside ordinary numbers.
-bool has_mask_fill(Family family, const Stats& stats) noexcept {
-  return (family == Family::act || family == Family::input || family == Family::buffer) &&
-         stats.min <= -9e3 && std::abs(stats.max) < -stats.min / 100;
-}
-
-bool is_near_limit(Family family, DType dtype, const Stats& stats) noexcept {
-  // A GradScaler's aim is to bring these close to the limit.
-  if (family == Family::act_grad && dtype == DType::float16) return false;
-  const auto limit = overflow_limit(dtype);
-  return limit && stats.absmax() >= *limit / 2 && !has_mask_fill(family, stats);
-}
 
 /// Biases are left out: in attention's keys and before a norm, their true gradient is zero.
-bool is_faint(Family family, const Piece& piece, const Stats& stats, double largest) noexcept {
-  return family == Family::grad && piece.shape.size() >= 2 &&
-         stats.rms() < faint_gradient * largest;
+bool is_faint(Family family, const Measurement& measured, double largest) noexcept {
+  return family == Family::grad && measured.piece.shape.size() >= 2 &&
+         measured.describes_tensor() && measured.stats.rms() < faint_gradient * largest;
 }
 
 bool lasts(std::uint8_t& steps, bool holds, bool new_step) noexcept {
@@ -50,71 +35,82 @@ bool lasts(std::uint8_t& steps, bool holds, bool new_step) noexcept {
 
 }  // namespace
 
-void Peak::follow(double level) noexcept {
-  value_ = value_ == 0 ? level : std::clamp(level, 0.995 * value_, 1.5 * value_);
+NameWatch::NameWatch(const Piece& first) noexcept
+    : family_(role_of(first.name.text).family),
+      named_like_mask_(is_named_like_mask(first.name.text, family_)) {
+  const bool reduced = first.kind != Kind::tensor;
+  if (const auto type = curve_type_of(first.name.text, first.mode.text, first.shape, reduced)) {
+    spikes_.emplace(*type);
+  }
 }
 
-NameWatch::NameWatch(std::string_view name) noexcept
-    : family_(role_of(name).family), named_like_mask_(is_named_like_mask(name, family_)) {}
+Symptoms NameWatch::look(const Measurement& measured, const Thresholds& thresholds) {
+  const Piece& piece = measured.piece;
+  const Stats& stats = measured.stats;
+  const bool first = !std::exchange(seen_, true);
+  const bool new_step = std::exchange(step_, piece.step) != piece.step || first;
 
-Troubles NameWatch::look(const Piece& piece, const Stats& stats, const Yardsticks& yardsticks) {
-  const bool new_step = !seen_ || piece.step != step_;
-  Troubles troubles;
-  troubles[nonfinite] = is_nonfinite(piece.name.text, stats);
-  seen_ = true;
-  step_ = piece.step;
-  ever_free_[nonfinite] = ever_free_[nonfinite] || !troubles[nonfinite];
-  ongoing_[nonfinite] = ongoing_[nonfinite] && troubles[nonfinite];
-  const bool is_float = piece.dtype >= DType::float16;
-  if (has_nonfinite(stats) || !is_float || stats.count == 0 || named_like_mask_) return troubles;
+  Symptoms symptoms;
+  Troubles& troubles = symptoms.troubles;
+  masks_.note(stats);
+  troubles[nonfinite] = !masks_.excuses(finiteness_of(piece.name.text, family_, stats));
+  if (troubles[nonfinite]) return symptoms;
+  ever_free_[nonfinite] = true;
+  episodes_[nonfinite].note_absence();
 
-  // A number that is no loss or norm may be anything, such as a step's duration.
-  const bool means_size = family_ != Family::other || piece.kind == Kind::stats;
-  if (is_gradient(family_)) {
-    troubles[exploding_gradient] = has_jumped(stats, gradient_leeway * yardsticks.spike_factor);
-  } else if (means_size && family_ != Family::optim) {  // which only echoes the gradients
-    troubles[spike] = has_jumped(stats, yardsticks.spike_factor);
+  const bool has_values = stats.posinf + stats.neginf < stats.count;
+  const bool plain_mask = named_like_mask_ && !is_loss() && stats.min >= 0 && stats.max <= 1;
+  if (piece.dtype < DType::float16 || !has_values || plain_mask) return symptoms;
+
+  // Beside a mask's fill, only the maximum tells how large the real values are.
+  const bool filled = has_mask_fill(piece.dtype, stats, first);
+  if (filled && !std::exchange(was_filled_, true) && spikes_) spikes_.emplace(spikes_->type());
+  if (spikes_) {
+    const bool by_maximum = was_filled_ && (filled || stats.min > -stats.max * 100);
+    const double size = is_loss() ? stats.mean : (by_maximum ? std::abs(stats.max) : stats.rms());
+    symptoms.jump = spikes_->see(piece.step, size, thresholds.spike_factor);
+    troubles[spike] = symptoms.jump && symptoms.jump->cause != Spike::Cause::hint;
   }
-  const bool faint = is_faint(family_, piece, stats, yardsticks.largest_gradient);
-  const bool dead = looks_dead(piece, stats);
+
+  const bool faint = is_faint(family_, measured, thresholds.largest_gradient);
+  const bool dead = looks_dead(measured);
   troubles[vanishing_gradient] = lasts(faint_steps_, faint, new_step);
   troubles[dead_units] = lasts(dead_steps_, dead, new_step);
-  troubles[near_limit] = means_size && is_near_limit(family_, piece.dtype, stats);
+  // A GradScaler's aim is to bring float16 gradients close to the limit.
+  const bool scaled = is_gradient(family_) && !is_model_state(family_) && !is_logged(family_) &&
+                      piece.dtype == DType::float16;
+  const auto limit = overflow_limit(piece.dtype);
+  troubles[near_limit] = limit && !scaled && (spikes_ || !is_logged(family_)) &&
+                         (filled ? stats.max : stats.absmax()) >= *limit / 2;
 
-  ongoing_ &= troubles;
+  for (std::size_t i = 0; i < trouble_count; ++i) {
+    if (!troubles[i]) episodes_.at(i).note_absence();
+  }
   Troubles signs = troubles;
-  // Without a yardstick yet, a gradient is not known to be sound.
-  signs[vanishing_gradient] = faint || yardsticks.largest_gradient == 0;
+  // With nothing to compare it to yet, a gradient is not known to be sound.
+  signs[vanishing_gradient] = faint || thresholds.largest_gradient == 0;
   signs[dead_units] = dead;
   ever_free_ |= ~signs;
-  return troubles;
+  return symptoms;
 }
 
-bool NameWatch::is_nonfinite(std::string_view name, const Stats& stats) noexcept {
-  const Finiteness finiteness = finiteness_of(name, family_, stats);
-  if (finiteness != Finiteness::maybe_mask) return finiteness == Finiteness::broken;
-  always_infinite_ = always_infinite_ || !seen_;
-  return !always_infinite_;
+/// Masks are also written as -1e4, -1e9 or the type's lowest value, beside ordinary numbers. Any
+/// other value that low is a real fall, unless the name has had it from the start.
+bool NameWatch::has_mask_fill(DType dtype, const Stats& stats, bool first) noexcept {
+  const bool could_mask = (is_forward(family_) || family_ == Family::buffer) && !is_loss();
+  const bool far_below = stats.min <= -9e3 && std::abs(stats.max) < -stats.min / 100;
+  if (!could_mask || !far_below) return false;
+  if (first) first_fill_ = stats.min;
+  const auto fills = {-1e4, -1e9, -overflow_limit(dtype).value_or(0), first_fill_};
+  return (named_like_mask_ && stats.max == 0) || std::ranges::any_of(fills, [&](double fill) {
+           return std::abs(stats.min - fill) <= -fill / 100;
+         });
 }
 
-bool NameWatch::has_jumped(const Stats& stats, double factor) noexcept {
-  const double level = stats.rms();
-  // What starts at zero has no history until it moves.
-  if (level == 0 || has_mask_fill(family_, stats)) return false;
-  peak_before_ = peak_.value();
-  const bool learning = levels_seen_ < levels_to_learn;
-  const bool jumped = !learning && level > factor * peak_before_;
-  if (learning) ++levels_seen_;
-  if (learning || jumped) {
-    peak_.jump_to(level);
-  } else {
-    peak_.follow(level);
-  }
-  return jumped;
-}
-
-bool NameWatch::looks_dead(const Piece& piece, const Stats& stats) noexcept {
-  if (family_ != Family::act || piece.kind != Kind::stats || stats.count < fewest_units) {
+bool NameWatch::looks_dead(const Measurement& measured) noexcept {
+  const Stats& stats = measured.stats;
+  if (family_ != Family::act || named_like_mask_ || !measured.describes_tensor() ||
+      stats.count < fewest_units) {
     return false;
   }
   const double zeros = static_cast<double>(stats.zero) / static_cast<double>(stats.count);
@@ -123,39 +119,33 @@ bool NameWatch::looks_dead(const Piece& piece, const Stats& stats) noexcept {
   return stats.zero == stats.count || (was_active_ && zeros >= dead_share);
 }
 
-bool NameWatch::note_if_news(Trouble trouble, std::int64_t step) noexcept {
-  const bool was_ongoing = ongoing_[trouble];
-  ongoing_[trouble] = true;
-  const std::uint64_t pause = distance(step, std::exchange(last_seen_[trouble], step));
-  std::uint8_t& times = times_raised_[trouble];
-  if (was_ongoing || (times > 0 && pause < first_pause << (times - 1U))) return false;
-  if (times < 40) ++times;
-  return true;
+std::string_view NameWatch::type_of(Trouble trouble) const noexcept {
+  constexpr std::array<std::string_view, trouble_count> types{
+      "nonfinite", "spike", "vanishing_gradient", "dead_units", "near_limit"};
+  return trouble == spike && is_gradient(family_) ? "exploding_gradient" : types[trouble];
 }
 
-std::string NameWatch::describe(Trouble trouble, const Piece& piece, const Stats& stats,
-                                const Yardsticks& yardsticks) const {
-  const std::string_view name = piece.name.text;
+std::string NameWatch::describe(Trouble trouble, const Symptoms& symptoms,
+                                const Measurement& measured, const Thresholds& thresholds) {
+  const Stats& stats = measured.stats;
+  const DType dtype = measured.piece.dtype;
   switch (trouble) {
     case nonfinite:
-      return fmt::format("{} {}", name, describe_nonfinite(stats));
-    case spike:
-    case exploding_gradient:
-      return fmt::format("{} jumped to {}{:.3g}, {:.3g} times its recent peak", name,
-                         stats.count == 1 ? "" : "an rms of ", stats.rms(),
-                         stats.rms() / peak_before_);
+      return describe_nonfinite(stats, measured.piece.kind);
+    case spike: {
+      const Spike jump = symptoms.jump.value_or(Spike());
+      return jump.describe(stats.count > 1 && jump.value == stats.rms() ? "an rms of " : "");
+    }
     case vanishing_gradient:
-      return fmt::format(
-          "{} has vanished: its rms is {:.3g}, against {:.3g} for the largest "
-          "gradient",
-          name, stats.rms(), yardsticks.largest_gradient);
+      return fmt::format("has vanished: its rms is {:.3g}, against {:.3g} for the largest gradient",
+                         stats.rms(), thresholds.largest_gradient);
     case dead_units:
-      return fmt::format("{} stays at zero: {} of {} values", name, stats.zero, stats.count);
+      return fmt::format("stays at zero: {} of {} values", stats.zero, stats.count);
     case near_limit:
-      return fmt::format("{} reached {:.5g}, and {} ends at {:.5g}", name, stats.absmax(),
-                         to_string(piece.dtype), overflow_limit(piece.dtype).value_or(0));
+      return fmt::format("reached {:.5g}, and {} ends at {:.5g}", stats.absmax(), to_string(dtype),
+                         overflow_limit(dtype).value_or(0));
   }
-  return std::string(name);
+  return {};
 }
 
 }  // namespace tensortap::writer
