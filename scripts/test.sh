@@ -10,7 +10,7 @@ run_ctest() {
 test_cpp() {
   configure asan
   make_targets asan all_tests
-  run_ctest asan --exclude-regex '^(packaging_|threads$)'
+  run_ctest asan --exclude-regex '^packaging_'
 }
 
 test_threads() {

@@ -14,6 +14,7 @@ function(tensortap_tests folder)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
   # A new Recorder cleans up the dead rings of its group, which must not be the user's own.
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT TENSORTAP_RING_GROUP=${folder}_tests)
+  set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
   add_dependencies(all_tests ${folder}_tests)
 endfunction()
 
@@ -29,11 +30,12 @@ tensortap_tests(writer tensortap::writer tensortap::sdk tensortap::storage tenso
 target_include_directories(writer_tests PRIVATE "${PROJECT_SOURCE_DIR}/tools/writer/src")
 tensortap_tests(capture tensortap::capture tensortap::sdk tensortap::protocol)
 add_dependencies(capture_tests tensortap_writer_program)
+tensortap_tests(threads tensortap::capture tensortap::protocol)
+target_include_directories(threads_tests PRIVATE "${PROJECT_SOURCE_DIR}/capture/src")
 if(TENSORTAP_PYTHON)
   # The Python tests run it.
   add_executable(pattern_trainer faults/pattern_trainer.cpp)
   target_link_libraries(pattern_trainer PRIVATE tensortap::capture)
-  add_dependencies(tensortap_python pattern_trainer)
 endif()
 if(TENSORTAP_TORCH)
   tensortap_tests(torch tensortap::torch tensortap::sdk)
