@@ -133,6 +133,8 @@ Status Reader::status() const {
   return status;
 }
 
+std::string Reader::meta() const { return detail::read_meta(path()); }
+
 std::vector<Gap> Reader::gaps(std::string_view name, const Query& query) const {
   std::vector<Gap> gaps;
   for (const AttemptId id : run_->attempts(query)) {

@@ -51,7 +51,8 @@ class [[nodiscard]] Scope {
 class Recorder {
  public:
   /// Opens the run at `path` and starts its writer. With no listeners here or in `config`, it
-  /// takes statistics of `act/*`, `act_grad/*`, `param/*` and `grad/*`.
+  /// takes statistics of `act/*`, `act_grad/*`, `param/*` and `grad/*`. To store
+  /// hyperparameters with the run, end the arguments with `{.meta = R"({"lr": 0.001})"}`.
   explicit Recorder(const std::filesystem::path& path, const Listeners& listeners = {},
                     const Config& config = {}, const detail::Host& host = {});
   Recorder(Recorder&& other) noexcept;

@@ -33,6 +33,9 @@ class Site {
   /// By kind: the gap that the latest record joined, or null if that record was not dropped.
   std::array<std::atomic<wire::GapEntry*>, 3> open_gap{};
 
+  // The Sender's.
+  std::atomic<bool> was_nonfinite = false;  ///< in its latest record
+
   // The Planner's.
   std::atomic<const Route*> route = nullptr;  ///< under the plan that last met this name
 

@@ -40,6 +40,7 @@ std::int64_t Stepper::next_training_step() noexcept {
 void Stepper::enter_training_step(std::int64_t step) noexcept {
   const TrainingSteps::Arrival arrival = routing_.training.enter(step);
   if (arrival.is_rollback) attempts_.roll_back();
+  attempts_.current().session->note_train_step(step);
   if (!arrival.takes_over_until || !attempts_.is_open()) return;
   const char* event = arrival.is_rollback ? "went back to" : "restarted at";
   routing_.warnings.once(event, [&] {
@@ -121,6 +122,7 @@ void Stepper::end() noexcept {
     if (!steps.is_discovery_step()) return;
     if (const auto step = steps.innermost()) routing_.survey.end_step(*moment.plan, step->mode);
   });
+  attempt.sender.urgent_commits().end_step();
   steps.end();
   if (steps.token() == 0) attempt.steering.after_step();
   attempt.sender.back_pressure().warn_if_cannot_store();
@@ -168,7 +170,9 @@ Outcome Stepper::trigger(std::string_view reason) noexcept {
 }
 
 void Stepper::note_exception(std::string_view description) noexcept {
-  if (attempts_.is_open() && routing_.steps.has_had_window()) add_trigger(description, true);
+  if (!attempts_.is_open()) return;
+  attempts_.current().sender.urgent_commits().ask_at_step_end();
+  if (routing_.steps.has_had_window()) add_trigger(description, true);
 }
 
 }  // namespace tensortap::detail

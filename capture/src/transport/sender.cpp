@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 #include "tensortap/core/clock.h"
 #include "tensortap/core/tensor_copy.h"
 #include "tensortap/core/text.h"
+#include "tensortap/stats.h"
 
 namespace tensortap::detail {
 namespace {
@@ -64,6 +66,22 @@ void fill(std::span<std::byte> out, const Message& message, std::uint64_t offset
   }
 }
 
+/// For the data of a statistics record, or of a number.
+bool holds_nonfinite(Series series, const TensorView& data) noexcept {
+  if (series == Series::values && data.dtype == DType::float64 && data.shape.empty()) {
+    double number = 0;
+    std::memcpy(&number, data.data, sizeof(number));
+    return !std::isfinite(number);
+  }
+  Stats stats;
+  if (series == Series::stats) {
+    std::memcpy(static_cast<void*>(&stats), data.data, sizeof(stats));
+  } else if (data.element_count() == 1) {
+    stats = compute_stats(data);
+  }
+  return (stats.nan | stats.posinf | stats.neginf) != 0;
+}
+
 }  // namespace
 
 Sender::Sender(Session& session, TextTable& texts, const Host& host, Warnings& warnings)
@@ -72,6 +90,7 @@ Sender::Sender(Session& session, TextTable& texts, const Host& host, Warnings& w
       producer_(session.memory().regions()),
       journal_(session.memory(), texts),
       back_pressure_(session, producer_, host, warnings),
+      urgent_commits_(session.memory().regions(), producer_, host),
       fragment_size_(
           static_cast<std::uint32_t>(std::min(producer_.arena_size() / 8, largest_fragment) /
                                      wire::fragment_grain * wire::fragment_grain)) {}
@@ -166,11 +185,26 @@ Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
 [[gnu::flatten]] Outcome Sender::send(Site& site, Message& message, FullPolicy policy) noexcept {
   std::uint64_t size = 0;
   for (const TensorView& part : message.parts) size += part.byte_count();
-  return send_by(site, message, size, policy, [&](Room& room) {
+  const Outcome outcome = send_by(site, message, size, policy, [&](Room& room) {
     fill(room.data, message, room.offset);
     room.reservation.commit();
     return true;
   });
+  if (outcome == Outcome::recorded) note_finiteness(site, message);
+  return outcome;
+}
+
+void Sender::note_finiteness(Site& site, const Message& message) noexcept {
+  const Series series = message.label.series;
+  if (series != Series::stats && series != Series::values) return;
+  const bool nonfinite = holds_nonfinite(series, message.parts.front());
+  if (nonfinite == site.was_nonfinite.load(std::memory_order_relaxed)) [[likely]]
+    return;
+  site.was_nonfinite.store(nonfinite, std::memory_order_relaxed);
+  if (!nonfinite) return;
+  urgent_commits_.ask_at_step_end();
+  // A number may be logged outside any step, or just before the check that ends the job.
+  if (series == Series::values) urgent_commits_.commit();
 }
 
 Outcome Sender::send_later(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
@@ -182,6 +216,12 @@ Outcome Sender::give_up(Site& site, wire::Label label, wire::Reason reason) noex
   journal_.name(site, label);
   mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
   return drop(site, label, reason);
+}
+
+Outcome Sender::give_up_unnamed(wire::Reason reason) noexcept {
+  mailbox_.attempted.fetch_add(1, std::memory_order_relaxed);
+  ++mailbox_.unplaced_drops[static_cast<std::size_t>(reason)];
+  return Outcome::dropped;
 }
 
 [[gnu::noinline]] Outcome Sender::drop(Site& site, const wire::Label& label,

@@ -12,6 +12,7 @@
 #include "tensortap/tensor_view.h"
 #include "transport/back_pressure.h"
 #include "transport/journal.h"
+#include "transport/urgent_commits.h"
 
 namespace tensortap::detail {
 
@@ -42,6 +43,8 @@ class Sender {
                      const std::function<bool(Room&)>& keep) noexcept;
   /// Counts a record as attempted and dropped.
   Outcome give_up(Site& site, wire::Label label, wire::Reason reason) noexcept;
+  /// Likewise for one whose name got no Site.
+  Outcome give_up_unnamed(wire::Reason reason) noexcept;
 
   [[nodiscard]] std::uint64_t next_seq() const noexcept { return mailbox_.attempted.load(); }
   /// Later window records tell the writer that those below `seq` have aged out.
@@ -50,6 +53,7 @@ class Sender {
   [[nodiscard]] const ring::Producer& producer() const noexcept { return producer_; }
   [[nodiscard]] Journal& journal() noexcept { return journal_; }
   [[nodiscard]] BackPressure& back_pressure() noexcept { return back_pressure_; }
+  [[nodiscard]] UrgentCommits& urgent_commits() noexcept { return urgent_commits_; }
 
  private:
   template <typename Deliver>
@@ -58,6 +62,8 @@ class Sender {
   template <typename Deliver>
   [[gnu::noinline]] Outcome send_fragments(Site& site, Message& message, std::uint64_t size,
                                            FullPolicy policy, const Deliver& deliver) noexcept;
+  /// Has a name's first non-finite value, after finite ones or none, committed urgently.
+  void note_finiteness(Site& site, const Message& message) noexcept;
   /// Reserves, and writes what comes before the data.
   Room reserve(ring::Claim& claim, const Message& message) const noexcept;
   Outcome drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;
@@ -67,6 +73,7 @@ class Sender {
   ring::Producer producer_;
   Journal journal_;
   BackPressure back_pressure_;
+  UrgentCommits urgent_commits_;
   std::uint32_t fragment_size_;
   std::atomic<std::uint64_t> window_floor_ = 0;
 };

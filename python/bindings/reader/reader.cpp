@@ -118,6 +118,10 @@ void bind_reader(nb::module_& module) {
            [](const Reader& reader, Name pattern, const Query& query, bool from_start) {
              return ask(&Reader::follow, reader, pattern, query, from_start);
            })
+      .def("meta",
+           [](const Reader& reader) {
+             return to_python(without_gil([&] { return reader.meta(); }));
+           })
       .def("status",
            [](const Reader& reader) {
              return to_python(without_gil([&] { return reader.status(); }));

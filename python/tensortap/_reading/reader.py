@@ -1,9 +1,10 @@
 """The Reader."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +45,11 @@ class Reader:
     def path(self) -> Path:
         """The run's folder, absolute."""
         return self._native.path()
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """What the run's Recorders were given as `meta`. A later launch's keys win."""
+        return dict(json.loads(self._native.meta()))
 
     def __repr__(self) -> str:
         return f"Reader({str(self.path)!r})"

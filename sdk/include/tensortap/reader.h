@@ -90,6 +90,9 @@ class Reader {
 
   [[nodiscard]] Status status() const;
 
+  /// The JSON object that the run's Recorders were given. A later launch's keys win.
+  [[nodiscard]] std::string meta() const;
+
   /// What asked the flight recorder to keep its window, by rank and then in order.
   [[nodiscard]] std::vector<Trigger> triggers(const Query& query = {}) const;
 

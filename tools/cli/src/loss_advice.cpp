@@ -19,6 +19,8 @@ constexpr auto known = std::to_array<Advice>({
      "Leave the name out with a listener's `exclude`."},
     {"no_memory", "The trainer had no memory left for capture, or no room for more names.",
      "Capture fewer names, or leave the trainer more memory."},
+    {"too_many_names", "A Recorder takes at most 1,000,000 names, and these came after that.",
+     "Keep steps and counters out of names."},
     {"over_budget", "Their listeners sat out steps, to keep within capture.max_overhead.",
      "Raise capture.max_overhead, or capture less."},
     {"cuda_graph", "A CUDA graph was being captured, and its replays run no hooks.",

@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-// The commands that `python -m tensortap` runs. tensortap/_commands/__init__.py has the same list.
+// The commands that `python -m tensortap` runs. This is the only list of them.
 namespace tensortap::cli {
 
 struct PythonCommand {

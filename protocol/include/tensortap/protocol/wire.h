@@ -62,10 +62,11 @@ enum class Reason : std::uint8_t {
   over_budget,
   cuda_graph,
   gpu_failed,
+  too_many_names,
 };
 inline constexpr auto reason_names = std::to_array<std::string_view>(
     {"ring_full", "writer_stalled", "cannot_store", "too_large", "unsupported", "no_memory",
-     "over_budget", "cuda_graph", "gpu_failed"});
+     "over_budget", "cuda_graph", "gpu_failed", "too_many_names"});
 
 // The annex is the journal: texts, gaps and triggers, in entries of whole 8-byte words. They bypass
 // the ring because they must never be dropped, and a restarted writer needs them all.
