@@ -126,16 +126,8 @@ Stats stats_of(const ValueBlock& block, bool expect_non_finite) {
 }  // namespace
 
 Stats stats_of_block(const ValueBlock& block, bool expect_non_finite) {
-  switch (block.dtype) {
-    case DType::float32:
-      return stats_of<DType::float32>(block, expect_non_finite);
-    case DType::bfloat16:
-      return stats_of<DType::bfloat16>(block, expect_non_finite);
-    case DType::float16:
-      return stats_of<DType::float16>(block, expect_non_finite);
-    default:
-      return stats_of<DType::float64>(block, expect_non_finite);
-  }
+  return with_type(block.dtype,
+                   [&]<DType Type>() { return stats_of<Type>(block, expect_non_finite); });
 }
 
 }  // namespace tensortap::detail::HWY_NAMESPACE
@@ -146,8 +138,18 @@ namespace tensortap::detail {
 
 HWY_EXPORT(stats_of_block);
 
-Stats block_stats(const ValueBlock& block, bool expect_non_finite) noexcept {
-  return HWY_DYNAMIC_DISPATCH(stats_of_block)(block, expect_non_finite);
+Stats block_stats(const ValueBlock& block, bool& expect_non_finite) noexcept {
+  Stats stats;
+  block.for_each_piece([&](const ValueBlock& piece) {
+    const Stats part = HWY_DYNAMIC_DISPATCH(stats_of_block)(piece, expect_non_finite);
+    expect_non_finite = finite_count(part) != part.count;
+    if (stats.count == 0) {
+      stats = part;
+    } else {
+      stats.merge(part);
+    }
+  });
+  return stats;
 }
 
 }  // namespace tensortap::detail

@@ -57,6 +57,40 @@ HWY_INLINE hn::Vec<D> load_values(D d, const void* data, std::size_t i) {
   }
 }
 
+/// Two vectors of floats from value `i` on, for sums in which their order does not matter.
+template <DType Type, typename D>
+HWY_INLINE void load_in_any_order(D d, const void* data, std::size_t i, hn::Vec<D>& a,
+                                  hn::Vec<D>& b) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (Type == DType::bfloat16) {  // a pair of these becomes two floats without a shuffle
+    const hn::RebindToUnsigned<D> du;
+    const hn::Repartition<std::uint16_t, D> halves;
+    const auto pairs =
+        hn::BitCast(du, hn::LoadU(halves, static_cast<const std::uint16_t*>(data) + i));
+    a = hn::BitCast(d, hn::ShiftLeft<16>(pairs));
+    b = hn::BitCast(d, hn::And(pairs, hn::Set(du, 0xFFFF0000)));
+    return;
+  }
+#endif
+  a = load_values<Type>(d, data, i);
+  b = load_values<Type>(d, data, i + hn::Lanes(d));
+}
+
+/// Calls `use.template operator()<Type>()` for a ValueBlock's dtype.
+template <typename Use>
+HWY_INLINE auto with_type(DType dtype, const Use& use) {
+  switch (dtype) {
+    case DType::float32:
+      return use.template operator()<DType::float32>();
+    case DType::bfloat16:
+      return use.template operator()<DType::bfloat16>();
+    case DType::float16:
+      return use.template operator()<DType::float16>();
+    default:
+      return use.template operator()<DType::float64>();
+  }
+}
+
 }  // namespace tensortap::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

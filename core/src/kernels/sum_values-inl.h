@@ -170,7 +170,6 @@ Sums sum_halves_in_groups(const void* data, std::size_t count) {
   const auto* halves = static_cast<const std::uint16_t*>(data);
   const hn::ScalableTag<std::uint16_t> du;
   const hn::ScalableTag<float> df;
-  const hn::RebindToUnsigned<decltype(df)> pairs;
   const hn::Half<decltype(df)> part;
   const hn::ScalableTag<double> wide;
   constexpr std::size_t lanes = hn::MaxLanes(du);
@@ -184,14 +183,9 @@ Sums sum_halves_in_groups(const void* data, std::size_t count) {
     for (std::size_t k = 0; k < 4 * lanes; k += lanes) {
       // The next block, which nothing would ask for during the tally.
       if (k * 2 % 64 == 0) __builtin_prefetch(halves + count + i + k);
-      const auto bits = hn::LoadU(du, halves + i + k);
-      // A pair of bfloat16 becomes two floats without a shuffle.
-      auto a = hn::BitCast(df, hn::ShiftLeft<16>(hn::BitCast(pairs, bits)));
-      auto b = hn::BitCast(df, hn::And(hn::BitCast(pairs, bits), hn::Set(pairs, 0xFFFF0000)));
-      if constexpr (Type == DType::float16) {
-        a = load_values<Type>(df, data, i + k);
-        b = load_values<Type>(df, data, i + k + (lanes / 2));
-      }
+      auto a = hn::Zero(df);
+      auto b = a;
+      load_in_any_order<Type>(df, data, i + k, a, b);
       group_sum = k == 0 ? a + b : group_sum + (a + b);
       squares_a = hn::MulAdd(a, a, squares_a);
       squares_b = hn::MulAdd(b, b, squares_b);

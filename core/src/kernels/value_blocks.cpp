@@ -20,33 +20,44 @@ std::int64_t elements_per_block(DType dtype) {
 
 }  // namespace
 
-ValueBlocks::ValueBlocks(const TensorView& tensor) noexcept
-    : elements_(tensor),
-      dtype_(tensor.dtype),
-      repeats_(elements_.forget_order()),
-      count_(elements_.element_count()) {}
+ValueBlocks::ValueBlocks(const Elements& elements, std::int64_t begin, std::int64_t end,
+                         std::int64_t long_block) noexcept
+    : elements_(elements),
+      next_(begin),
+      end_(end),
+      block_(long_block != 0 ? long_block : elements_per_block(elements.dtype)) {}
 
-ValueBlock ValueBlocks::next() noexcept {
-  const std::int64_t elements = std::min(count_ - done_, elements_per_block(dtype_));
-  if (elements <= 0) return {};
-  const std::size_t width = element_size(dtype_);
-  const bool aligned = (reinterpret_cast<std::uintptr_t>(elements_.data()) & (width - 1)) == 0;
-  const std::byte* data = gathered_.data();
-  if (elements_.is_dense() && aligned) {
-    data = elements_.data() + static_cast<std::size_t>(done_) * width;
+double* ValueBlocks::room_for(std::size_t bytes, Buffer& near, std::vector<double>& far) {
+  if (bytes <= sizeof near) return near.data();
+  far.resize((bytes / sizeof(double)) + 1);
+  return far.data();
+}
+
+ValueBlock ValueBlocks::next() {
+  const std::int64_t length = std::min(end_ - next_, block_);
+  if (length <= 0) return {};
+  const auto count = static_cast<std::size_t>(length);
+  const Strided& strided = elements_.strided;
+  const DType dtype = elements_.dtype;
+  const std::size_t width = element_size(dtype);
+  const bool aligned = (reinterpret_cast<std::uintptr_t>(strided.data()) & (width - 1)) == 0;
+  if (strided.is_dense() && aligned) {
+    bits_ = strided.data() + (static_cast<std::size_t>(next_) * width);
   } else {
-    elements_.gather(done_, elements, gathered_.data(), /*stream=*/false);
+    auto* room = reinterpret_cast<std::byte*>(room_for(count * width, gathered_, long_gathered_));
+    strided.gather(next_, length, room, /*stream=*/false);
+    bits_ = room;
   }
-  done_ += elements;
+  next_ += length;
 
-  const auto count = static_cast<std::size_t>(elements);
-  if (is_float(dtype_) || dtype_ == DType::float64) return {dtype_, data, count};
-  widen(dtype_, data, {widened_.data(), count});
-  if (dtype_ != DType::float4_e2m1fn_x2) return {DType::float64, widened_.data(), count};
-  for (std::size_t i = 0; i < count; ++i) {
-    widened_[count + i] = finite_value(std::to_integer<unsigned>(data[i]) >> 4U, 2, 1, 1);
+  if (is_float(dtype) || dtype == DType::float64) return {dtype, bits_, count};
+  const std::size_t values = dtype == DType::float4_e2m1fn_x2 ? 2 * count : count;
+  double* widened = room_for(values * sizeof(double), widened_, long_widened_);
+  widen(dtype, bits_, {widened, count});
+  for (std::size_t i = count; i < values; ++i) {
+    widened[i] = finite_value(std::to_integer<unsigned>(bits_[i - count]) >> 4U, 2, 1, 1);
   }
-  return {DType::float64, widened_.data(), 2 * count};
+  return {DType::float64, widened, values};
 }
 
 }  // namespace tensortap::detail

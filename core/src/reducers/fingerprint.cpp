@@ -6,7 +6,8 @@
 #include <array>
 #include <cmath>
 
-#include "kernels/mix_bits.h"
+#include "kernels/fingerprint_sums.h"
+#include "reducers/accumulator.h"
 #include "tensortap/core/reducer.h"
 #include "tensortap/error.h"
 
@@ -69,20 +70,102 @@ void merge_fingerprint_calls(std::span<double> into, std::span<const double> oth
   put_fingerprint(both, into);
 }
 
+/// Whether `place` gives each of the tensor's elements a place in the whole.
+bool fits(const ShardPlace* place, const TensorView& tensor) noexcept {
+  const std::size_t rank = tensor.shape.size();
+  if (place == nullptr || place->slices.size() != rank || place->shape.size() != rank) return false;
+  for (std::size_t dim = 0; dim < rank; ++dim) {
+    std::int64_t held = 0;
+    for (const auto& [start, stop] : place->slices[dim]) held += stop - start;
+    if (held != tensor.shape[dim]) return false;
+  }
+  return true;
+}
+
+/// Elements that follow one another in a shard, and in the whole too.
+struct ElementRun {
+  std::int64_t position;  ///< of the first, in the whole
+  std::int64_t length;
+};
+
+ElementRun run_in_whole(const ShardPlace& place, std::span<const std::int64_t> shape,
+                        std::int64_t element) noexcept {
+  ElementRun run{0, 1};
+  std::int64_t stride = 1;
+  bool unbroken = true;  // the shard holds all of the later dimensions
+  for (std::size_t dim = shape.size(); dim-- > 0;) {
+    std::int64_t index = element % shape[dim];
+    element /= shape[dim];
+    auto stretch = place.slices[dim].begin();
+    for (; index >= (*stretch)[1] - (*stretch)[0]; ++stretch)
+      index -= (*stretch)[1] - (*stretch)[0];
+    const auto [start, stop] = *stretch;
+    run.position += (start + index) * stride;
+    if (unbroken) run.length += (stop - start - index - 1) * stride;
+    unbroken = unbroken && stop - start == place.shape[dim];
+    stride *= place.shape[dim];
+  }
+  return run;
+}
+
+class FingerprintAccumulator final : public Accumulator {
+ public:
+  void begin(const Pass& pass, const ReduceJob& /*job*/) override {
+    tensor_ = pass.input.tensor;
+    place_ = fits(pass.input.place, tensor_) ? pass.input.place : nullptr;
+    print_ = {};
+  }
+
+  void add(Block& block) override {
+    const std::size_t width = element_size(tensor_.dtype);
+    for (std::size_t done = 0; done < block.values.count;) {
+      const auto left = static_cast<std::int64_t>(block.values.count - done);
+      const std::int64_t element = block.first + static_cast<std::int64_t>(done);
+      const ElementRun run = place_ != nullptr ? run_in_whole(*place_, tensor_.shape, element)
+                                               : ElementRun{element, left};
+      const auto length = static_cast<std::size_t>(std::min(run.length, left));
+      add_to_fingerprint(block.values.slice(done, length), tensor_.dtype,
+                         block.bits + (done * width), static_cast<std::uint64_t>(run.position),
+                         print_);
+      done += length;
+    }
+  }
+
+  void merge(Accumulator& later) override {
+    add_fingerprint(print_, static_cast<FingerprintAccumulator&>(later).print_);
+  }
+
+  void finish(std::vector<std::byte>& payload) override {
+    SummaryArray result = empty_summary(fingerprint_reducer);
+    put_fingerprint(print_, result.cell(0));
+    encode_summary(result, payload);
+  }
+
+ private:
+  TensorView tensor_;
+  const ShardPlace* place_ = nullptr;
+  Fingerprint print_;
+};
+
 double fingerprint_norm(std::span<const double> cell) noexcept { return cell[4]; }
+bool fingerprint_has_nonfinite(std::span<const double> cell) noexcept { return cell[3] != 0; }
 
 constexpr FingerprintCell no_fingerprint{};
 constexpr std::array fingerprint_statistics{Statistic{"l2", fingerprint_norm}};
 
 }  // namespace
 
-constinit const Reducer fingerprint_reducer{.kind = Kind{5},
-                                            .name = "fingerprint",
-                                            .empty_cell = no_fingerprint,
-                                            .single_precision = Fingerprint::sketch_size,
-                                            .merge = merge_fingerprint_parts,
-                                            .merge_call = merge_fingerprint_calls,
-                                            .statistics = fingerprint_statistics};
+constinit const Reducer fingerprint_reducer{
+    .kind = Kind{5},
+    .name = "fingerprint",
+    .make_accumulator = make_accumulator_of<FingerprintAccumulator>,
+    .needs_row_major = true,
+    .empty_cell = no_fingerprint,
+    .single_precision = Fingerprint::sketch_size,
+    .merge = merge_fingerprint_parts,
+    .merge_call = merge_fingerprint_calls,
+    .statistics = fingerprint_statistics,
+    .has_nonfinite = fingerprint_has_nonfinite};
 
 }  // namespace detail
 

@@ -1,7 +1,5 @@
 // The mean magnitude, the smallest magnitude above zero and the kurtosis of the finite values.
 
-#include "kernels/moments.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,45 +7,39 @@
 #include <cstring>
 #include <limits>
 
+#include "kernels/power_sums.h"
+#include "reducers/axis_accumulator.h"
 #include "tensortap/core/reducer.h"
 
 namespace tensortap::detail {
 namespace {
 
-using MomentsCell = std::array<double, sizeof(Moments) / sizeof(double)>;
+/// Of some finite values.
+struct Moments {
+  double count = 0;
+  double mean = 0;
+  double std = 0;
+  // Central moments in units of `std`, so that they stay in range however large the values are.
+  double third = 0;
+  double fourth = 0;
+  double absmean = 0;
+  double absmin = std::numeric_limits<double>::infinity();  ///< above zero
 
-Moments moments_of_cell(std::span<const double> cell) noexcept {
-  return {cell[0], cell[1], cell[2], cell[3], cell[4], cell[5], cell[6]};
-}
+  /// From the means of the first four powers of (value - origin) / unit.
+  void set_from_powers(const std::array<double, 4>& powers, double unit) noexcept {
+    const auto [offset, squares, cubes, fourths] = powers;
+    const double square = offset * offset;
+    const double variance = squares - square;
+    if (!(variance > 0)) return;
+    const double spread = std::sqrt(variance);
+    std = spread * unit;
+    third = (cubes - (offset * ((3 * squares) - (2 * square)))) / (variance * spread);
+    fourth = (fourths - (4 * offset * cubes) + (square * ((6 * squares) - (3 * square)))) /
+             (variance * variance);
+  }
 
-void merge_moments_cells(std::span<double> into, std::span<const double> other) noexcept {
-  Moments moments = moments_of_cell(into);
-  moments.merge(moments_of_cell(other));
-  std::memcpy(into.data(), &moments, sizeof moments);
-}
-
-constexpr double undefined_moment = std::numeric_limits<double>::quiet_NaN();
-
-double read_absmean(std::span<const double> cell) noexcept {
-  const Moments moments = moments_of_cell(cell);
-  return moments.count > 0 ? moments.absmean : undefined_moment;
-}
-
-double read_absmin(std::span<const double> cell) noexcept {
-  const double least = moments_of_cell(cell).absmin;
-  return std::isfinite(least) ? least : undefined_moment;
-}
-
-double read_kurtosis(std::span<const double> cell) noexcept {
-  const Moments moments = moments_of_cell(cell);
-  return moments.std > 0 ? moments.fourth - 3 : undefined_moment;
-}
-
-constexpr auto no_moments = std::bit_cast<MomentsCell>(Moments());
-constexpr auto moment_statistics = std::to_array<Statistic>(
-    {{"absmean", read_absmean}, {"absmin", read_absmin}, {"kurtosis", read_kurtosis}});
-
-}  // namespace
+  void merge(const Moments& other) noexcept;
+};
 
 void Moments::merge(const Moments& other) noexcept {
   if (other.count == 0) return;
@@ -75,7 +67,7 @@ void Moments::merge(const Moments& other) noexcept {
     const double gap = 2 * (half_gap / unit);
     add(*this, own_share, -gap * other_share);
     add(other, other_share, gap * own_share);
-    set_central(central[0], central[1], central[2], unit);
+    set_from_powers({0, central[0], central[1], central[2]}, unit);
   }
   mean += (half_gap * other_share) + (half_gap * other_share);
   absmean += (other.absmean - absmean) * other_share;
@@ -83,10 +75,80 @@ void Moments::merge(const Moments& other) noexcept {
   count = total;
 }
 
-constinit const Reducer moments_reducer{.kind = Kind{4},
-                                        .name = "moments",
-                                        .empty_cell = no_moments,
-                                        .merge = merge_moments_cells,
-                                        .statistics = moment_statistics};
+struct MomentsMeasure {
+  using Cell = Moments;
+  static constexpr auto sums = ColumnSums::Set::for_moments;
+
+  static Moments of_values(const ValueBlock& values, const Stats& stats, std::uint64_t weight) {
+    if (finite_count(stats) == 0) return {};
+    const PowerMeans means = power_means(values, stats);
+    Moments moments{.count = static_cast<double>(finite_count(stats) * weight),
+                    .mean = stats.mean,
+                    .absmean = means.magnitude,
+                    .absmin = means.least};
+    moments.set_from_powers(means.powers, means.unit);
+    return moments;
+  }
+
+  static Moments of_column(const ColumnSums& columns, std::size_t column) {
+    const double count = columns.at(ColumnSums::count, column);
+    const auto mean = [&](ColumnSums::Field field) { return columns.at(field, column) / count; };
+    Moments moments{.count = count,
+                    .mean = columns.at(ColumnSums::origin, column) + mean(ColumnSums::sum),
+                    .absmean = mean(ColumnSums::magnitudes),
+                    .absmin = columns.at(ColumnSums::least, column)};
+    moments.set_from_powers({mean(ColumnSums::sum), mean(ColumnSums::squares),
+                             mean(ColumnSums::cubes), mean(ColumnSums::fourths)},
+                            1);
+    return moments;
+  }
+
+  static void write(const Moments& moments, std::span<double> cell) {
+    std::memcpy(cell.data(), &moments, sizeof moments);
+  }
+};
+
+using MomentsCell = std::array<double, sizeof(Moments) / sizeof(double)>;
+
+Moments moments_of_cell(std::span<const double> cell) noexcept {
+  return {cell[0], cell[1], cell[2], cell[3], cell[4], cell[5], cell[6]};
+}
+
+void merge_moments_cells(std::span<double> into, std::span<const double> other) noexcept {
+  Moments moments = moments_of_cell(into);
+  moments.merge(moments_of_cell(other));
+  MomentsMeasure::write(moments, into);
+}
+
+constexpr double undefined_moment = std::numeric_limits<double>::quiet_NaN();
+
+double read_absmean(std::span<const double> cell) noexcept {
+  const Moments moments = moments_of_cell(cell);
+  return moments.count > 0 ? moments.absmean : undefined_moment;
+}
+
+double read_absmin(std::span<const double> cell) noexcept {
+  const double least = moments_of_cell(cell).absmin;
+  return std::isfinite(least) ? least : undefined_moment;
+}
+
+double read_kurtosis(std::span<const double> cell) noexcept {
+  const Moments moments = moments_of_cell(cell);
+  return moments.std > 0 ? moments.fourth - 3 : undefined_moment;
+}
+
+constexpr auto no_moments = std::bit_cast<MomentsCell>(Moments());
+constexpr auto moment_statistics = std::to_array<Statistic>(
+    {{"absmean", read_absmean}, {"absmin", read_absmin}, {"kurtosis", read_kurtosis}});
+
+}  // namespace
+
+constinit const Reducer moments_reducer{
+    .kind = Kind{4},
+    .name = "moments",
+    .make_accumulator = make_accumulator_of<AxisAccumulator<MomentsMeasure>>,
+    .empty_cell = no_moments,
+    .merge = merge_moments_cells,
+    .statistics = moment_statistics};
 
 }  // namespace tensortap::detail

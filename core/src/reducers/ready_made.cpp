@@ -16,6 +16,17 @@ double value_if_weighted(std::span<const double> cell) noexcept {
   return cell[1] == 0 ? std::numeric_limits<double>::quiet_NaN() : cell[0];
 }
 
+/// Minus infinity is the maximum of nothing.
+bool maximum_is_broken(std::span<const double> cell) noexcept {
+  return !(cell[0] < std::numeric_limits<double>::infinity());
+}
+bool mean_is_broken(std::span<const double> cell) noexcept {
+  return cell[1] != 0 && !std::isfinite(cell[0]);
+}
+bool norm_is_broken(std::span<const double> cell) noexcept {
+  return !std::isfinite(cell[0]) || !std::isfinite(cell[1]);
+}
+
 void keep_maximum(std::span<double> into, std::span<const double> other) noexcept {
   if (std::isnan(other[0]) || other[0] > into[0]) into[0] = other[0];
 }
@@ -45,18 +56,21 @@ constinit const Reducer maximum_reducer{.kind = Kind{6},
                                         .name = "maximum",
                                         .empty_cell = no_maximum,
                                         .merge = keep_maximum,
-                                        .statistics = maximum_statistics};
+                                        .statistics = maximum_statistics,
+                                        .has_nonfinite = maximum_is_broken};
 
 constinit const Reducer weighted_mean_reducer{.kind = Kind{7},
                                               .name = "weighted_mean",
                                               .empty_cell = two_zeros,
                                               .merge = mean_by_weight,
-                                              .statistics = weighted_mean_statistics};
+                                              .statistics = weighted_mean_statistics,
+                                              .has_nonfinite = mean_is_broken};
 
 constinit const Reducer norm_ratio_reducer{.kind = Kind{8},
                                            .name = "norm_ratio",
                                            .empty_cell = two_zeros,
                                            .merge = join_norms,
-                                           .statistics = norm_ratio_statistics};
+                                           .statistics = norm_ratio_statistics,
+                                           .has_nonfinite = norm_is_broken};
 
 }  // namespace tensortap::detail

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -87,6 +88,19 @@ SummaryArray empty_summary(const Reducer& reducer, std::span<const std::int64_t>
     std::ranges::copy(reducer.empty_cell, summary.cell(i).begin());
   }
   return summary;
+}
+
+SummaryRange range_of(const SummaryArray& summary) {
+  const Reducer& reducer = reducer_of(summary);
+  SummaryRange range;
+  for (std::size_t i = 0; i < summary.cell_count(); ++i) {
+    range.nonfinite |= reducer.has_nonfinite != nullptr && reducer.has_nonfinite(summary.cell(i));
+    const double value = reducer.statistics.front().read(summary.cell(i));
+    if (!std::isfinite(value)) continue;
+    range.low = std::fmin(range.low, value);
+    range.high = std::fmax(range.high, value);
+  }
+  return range;
 }
 
 void merge_call(SummaryArray& into, const SummaryArray& next) {

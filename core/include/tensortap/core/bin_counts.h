@@ -11,6 +11,8 @@
 
 namespace tensortap::detail {
 
+struct ValueBlock;
+
 /// A histogram in the making. Reuse one to keep allocation off the hot path. One thread at a time.
 class BinCounts {
  public:
@@ -20,6 +22,9 @@ class BinCounts {
   ~BinCounts();
 
   void add(const TensorView& tensor);
+  /// Each value counts `weight` times. Needs DefaultFloatMode.
+  void add(const ValueBlock& block, std::uint64_t weight);
+  void add(const BinCounts& other);
   void add_zeros(std::uint64_t count);
   /// Adds what `encode` wrote. Throws DamageError if it is malformed.
   void add_encoded(std::span<const std::byte> payload);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -31,6 +32,7 @@ struct Reducer {
   std::string_view name;
   /// Null for a reducer whose results are handed in ready-made.
   std::unique_ptr<Accumulator> (*make_accumulator)() = nullptr;
+  bool needs_row_major = false;  ///< its result depends on where each value is
 
   // The rest is for results that are SummaryArrays. Stats and BinCounts merge their own.
 
@@ -40,6 +42,8 @@ struct Reducer {
   MergeCells merge = nullptr;        ///< two parts of one tensor
   MergeCells merge_call = nullptr;   ///< two tensors, if that is not the same as `merge`
   std::span<const Statistic> statistics{};  ///< the first is the one to show if none is named
+  /// Whether a cell has met a NaN or an infinity. Null if it cannot tell.
+  bool (*has_nonfinite)(std::span<const double> cell) noexcept = nullptr;
 
   /// Null if it has none of that name.
   [[nodiscard]] const Statistic* find_statistic(std::string_view statistic) const noexcept;
@@ -73,6 +77,15 @@ SummaryArray empty_summary(const Reducer& reducer, std::span<const std::int64_t>
 void encode_summary(const SummaryArray& summary, std::vector<std::byte>& payload);
 /// Throws DamageError if `payload` is malformed, or no reducer here has that kind.
 SummaryArray decode_summary(Kind kind, std::span<const std::byte> payload);
+
+/// What is worth knowing of a SummaryArray of any kind.
+struct SummaryRange {
+  bool nonfinite = false;  ///< a cell has met a NaN or an infinity
+  // Over the cells in which the reducer's first statistic is finite. NaN if there are none.
+  double low = std::numeric_limits<double>::quiet_NaN();
+  double high = std::numeric_limits<double>::quiet_NaN();
+};
+SummaryRange range_of(const SummaryArray& summary);
 
 /// Where a shard lies in the tensor that the ranks hold together.
 struct ShardPlace {

@@ -26,6 +26,13 @@ struct Unbinned {
   std::uint64_t posinf = 0;
   std::uint64_t neginf = 0;
   std::uint64_t zero = 0;
+
+  void operator+=(const Unbinned& other) {
+    nan += other.nan;
+    posinf += other.posinf;
+    neginf += other.neginf;
+    zero += other.zero;
+  }
 };
 
 std::byte* put_varint(std::uint64_t number, std::byte* out) {
@@ -199,10 +206,25 @@ BinCounts::~BinCounts() = default;
 void BinCounts::add(const TensorView& tensor) {
   if (tensor.element_count() == 0 || element_size(tensor.dtype) == 0) return;
   const DefaultFloatMode mode;
-  ValueBlocks blocks(tensor);
+  const Elements elements = Elements::in_any_order(tensor);
+  ValueBlocks blocks(elements, 0, elements.count);
   for (auto block = blocks.next(); block.count != 0; block = blocks.next()) {
-    if (!state_->add_floats(block, blocks.repeats())) state_->add_any(block, blocks.repeats());
+    add(block, elements.repeats);
   }
+}
+
+void BinCounts::add(const ValueBlock& block, std::uint64_t weight) {
+  block.for_each_piece([&](const ValueBlock& piece) {
+    if (!state_->add_floats(piece, weight)) state_->add_any(piece, weight);
+  });
+}
+
+void BinCounts::add(const BinCounts& other) {
+  other.state_->for_each(
+      [this](std::uint32_t bin, std::uint64_t count) { state_->add(bin, count); });
+  Unbinned unbinned = other.state_->unbinned;
+  unbinned.zero = other.state_->zeros();
+  state_->unbinned += unbinned;
 }
 
 void BinCounts::add_zeros(std::uint64_t count) { state_->unbinned.zero += count; }
@@ -211,10 +233,7 @@ void BinCounts::add_encoded(std::span<const std::byte> payload) {
   // Check all of it first, so that a damaged payload adds nothing.
   const Unbinned unbinned = parse(payload, [](std::uint32_t, std::uint64_t) {});
   parse(payload, [this](std::uint32_t bin, std::uint64_t count) { state_->add(bin, count); });
-  state_->unbinned.nan += unbinned.nan;
-  state_->unbinned.posinf += unbinned.posinf;
-  state_->unbinned.neginf += unbinned.neginf;
-  state_->unbinned.zero += unbinned.zero;
+  state_->unbinned += unbinned;
 }
 
 void BinCounts::clear() noexcept {

@@ -4,15 +4,14 @@
 #include <cmath>
 
 #include "kernels/block_stats.h"
+#include "kernels/partition.h"
 #include "kernels/value_blocks.h"
 #include "tensortap/core/float_mode.h"
 
 namespace tensortap {
 namespace {
 
-std::uint64_t finite_count(const Stats& stats) {
-  return stats.count - stats.nan - stats.posinf - stats.neginf;
-}
+using detail::finite_count;
 
 /// The root of `times` the mean square.
 double root_of_squares(const Stats& stats, double times) {
@@ -77,19 +76,18 @@ Stats compute_stats(const TensorView& tensor) noexcept {
   Stats stats;
   if (tensor.element_count() == 0 || element_size(tensor.dtype) == 0) return stats;
   const detail::DefaultFloatMode mode;
-  detail::ValueBlocks blocks(tensor);
-  bool expect_non_finite = false;  // they come in crowds, as in an attention mask
-  for (auto block = blocks.next(); block.count != 0; block = blocks.next()) {
-    const Stats part = detail::block_stats(block, expect_non_finite);
-    expect_non_finite = finite_count(part) != part.count;
-    stats.merge(part);
+  const detail::Elements elements = detail::Elements::in_any_order(tensor);
+  // Part by part, so that the digits are those that `reduce` gives.
+  const detail::Partition parts(elements.count);
+  for (std::size_t part = 0; part < parts.count(); ++part) {
+    Stats of_part;
+    bool expect_non_finite = false;
+    detail::ValueBlocks blocks(elements, parts.begin(part), parts.begin(part + 1));
+    for (auto block = blocks.next(); block.count != 0; block = blocks.next()) {
+      of_part.merge(detail::repeated(block_stats(block, expect_non_finite), elements.repeats));
+    }
+    stats.merge(of_part);
   }
-  const std::uint64_t repeats = blocks.repeats();
-  stats.count *= repeats;
-  stats.nan *= repeats;
-  stats.posinf *= repeats;
-  stats.neginf *= repeats;
-  stats.zero *= repeats;
   return stats;
 }
 
