@@ -244,7 +244,7 @@ TEST_P(Reducers, AFingerprintIsTheSameOnEveryProcessor) {
       summarise(fingerprint_reducer, {values.data(), DType::float32, shape});
   // From the formulas in docs/statistics.md, in Python.
   EXPECT_EQ(fingerprint_of(summary).hash, 0xB2D8E37D72F7EB28U);
-  EXPECT_NEAR(fingerprint_of(summary).sketch[0], -3458.0, 0.01);
+  EXPECT_NEAR(fingerprint_of(summary).sketch[0], 1022.0, 0.01);
   std::vector<std::byte> payload;
   encode_summary(summary, payload);
   EXPECT_LT(payload.size(), 512U);

@@ -41,7 +41,7 @@ void add_each(const ValueBlock& values, std::size_t width, const std::byte* bits
     const std::uint32_t key = place_keys[place + i];
     hash += word_of(bits + (i * width), width) * key;
     const double value = load_value<Type>(values.data, i);
-    const double sign = 1 - (2 * static_cast<double>((key + page.sign_offset()) >> 31U));
+    const double sign = 1 - (2 * static_cast<double>((key * page.sign_factor()) >> 31U));
     print.sketch[page.sum_of(place + i)] += std::isfinite(value) ? sign * value : 0;
   }
   bool expect_non_finite = false;
@@ -61,7 +61,7 @@ bool add_vectors(const ValueBlock& values, PageKey page, std::size_t place, Fing
   const hn::RebindToUnsigned<decltype(d)> du;
   const hn::Repartition<std::uint64_t, decltype(d)> pairs;
   constexpr std::size_t lanes = hn::MaxLanes(d);
-  const auto sign_offset = hn::Set(du, page.sign_offset());
+  const auto sign_factor = hn::Set(du, page.sign_factor());
   const std::uint32_t* keys = place_keys.data() + place;
   const void* data = values.data;
   auto hash = hn::Zero(pairs);
@@ -82,7 +82,7 @@ bool add_vectors(const ValueBlock& values, PageKey page, std::size_t place, Fing
       const auto key = hn::LoadU(du, keys + i);
       const auto odd_bits = hn::BitCast(du, hn::ShiftRight<32>(hn::BitCast(pairs, bits)));
       hash = hash + (hn::MulEven(bits, key) + hn::MulEven(odd_bits, hn::LoadU(du, keys + i + 1)));
-      sum = sum + hn::Xor(value, hn::And(hn::BitCast(d, key + sign_offset), hn::SignBit(d)));
+      sum = sum + hn::Xor(value, hn::And(hn::BitCast(d, key * sign_factor), hn::SignBit(d)));
       column_squares = hn::MulAdd(value, value, column_squares);
     }
     square_sums = square_sums + column_squares;

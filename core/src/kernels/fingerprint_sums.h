@@ -34,9 +34,9 @@ struct PageKey {
   explicit constexpr PageKey(std::uint64_t page) noexcept : bits(mix_bits(~page)) {}
 
   [[nodiscard]] constexpr std::uint64_t factor() const noexcept { return bits | 1U; }
-  /// The top bit of this plus a place's key is the sign of that place.
-  [[nodiscard]] constexpr std::uint32_t sign_offset() const noexcept {
-    return static_cast<std::uint32_t>(bits >> 32U);
+  /// The top bit of this times a place's key is the sign of that place.
+  [[nodiscard]] constexpr std::uint32_t sign_factor() const noexcept {
+    return static_cast<std::uint32_t>(bits >> 32U) | 1U;
   }
   /// Turns from page to page, so that one channel of a tensor does not always meet the same sum.
   [[nodiscard]] constexpr std::size_t sum_of(std::size_t place) const noexcept {
