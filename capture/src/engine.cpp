@@ -77,6 +77,10 @@ Engine::Engine(const std::filesystem::path& path, const Listeners& listeners, co
 
 Engine::~Engine() = default;
 
+std::filesystem::path Engine::attempt_folder() const {
+  return attempts_->is_open() ? attempts_->current().session->folder() : std::filesystem::path();
+}
+
 bool Engine::flush() noexcept {
   if (!attempts_->is_open()) return true;
   Attempt& attempt = attempts_->current();
@@ -128,6 +132,15 @@ void Engine::at_close(std::function<void()> action) {
 
 void Engine::close(std::string_view crash_cause) noexcept {
   if (closing_.exchange(true)) return;
+  wind_down(!crash_cause.empty());
+  end_run(crash_cause);
+}
+
+void Engine::prepare_for_exit() noexcept {
+  if (!closing_) wind_down(false);
+}
+
+void Engine::wind_down(bool crashed) noexcept {
   stepper_.close();
   std::vector<std::function<void()>> actions;
   {
@@ -135,19 +148,18 @@ void Engine::close(std::string_view crash_cause) noexcept {
     actions.swap(close_actions_);
   }
   for (const auto& action : actions) routing_->warnings.guard("Removing hooks failed", action);
-  if (crash_cause.empty()) routing_->survey.end_run();
+  if (!crashed) routing_->survey.end_run();
   attempts_->current().devices.close(attempts_->patience());
-  end_run(crash_cause);
 }
 
-void Engine::close_at_exit() noexcept {
+void Engine::close_at_exit(std::string_view crash_cause) noexcept {
   exiting_ = true;
   if (closing_.exchange(true)) return;
   Attempt& attempt = attempts_->current();
   attempt.devices.close(std::nullopt);
   routing_->warnings.guard("Capture at exit failed",
                            [&] { attempt.emitter.end_step(routing_->steps.now()); });
-  end_run("");
+  end_run(crash_cause);
 }
 
 void Engine::end_run(std::string_view crash_cause) noexcept {

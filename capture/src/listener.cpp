@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "routing/logged_calls.h"
 #include "tensortap/capture/engine.h"
 
 namespace tensortap {
@@ -22,6 +23,8 @@ Listener::Listener(detail::ListenerType type, Patterns patterns, ListenerOptions
             .window_steps = window_steps} {
   detail::validate(spec_);
 }
+
+std::optional<std::uint32_t> Listener::call() noexcept { return detail::OfferedCall::current(); }
 
 Outcome Listener::log(std::string_view name, const TensorView& value) noexcept {
   if (engine_ == nullptr) return Outcome::closed;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lifecycle/attempts.h"
+#include "routing/logged_calls.h"
 #include "routing/routing.h"
 
 namespace tensortap::detail {
@@ -88,7 +89,8 @@ Outcome Taker::serve_listeners(Site& site, const Source& source, const Moment& m
       attempts_.current().emitter.give_up(site, moment, take, wire::Reason::no_memory);
     });
   }
-  if ((take.only & want_custom) != 0) {
+  if ((take.only & want_custom) != 0 && custom != 0) {
+    const OfferedCall offered(take.call);
     routing_.custom.call(custom, "on_tensor",
                          [&](Listener& listener) { listener.on_tensor(site.name, source.values); });
   }

@@ -29,7 +29,7 @@ bool cut_number(std::string_view& name, char separator, std::string_view digits,
 bool belongs_to_attempt(std::string_view name) {
   static constexpr std::array fixed{settings, tensor_names, lock,     attempt_info, meta,
                                     status,   gaps,         alerts,   baselines,    triggers,
-                                    ledger,   writer_log,   requests, answers};
+                                    ledger,   writer_log,   requests, answers,      update_counts};
   static constexpr auto series = std::to_array<std::string_view>(
       {"values", "stats", "histograms", "tensors", "window", "summaries"});
   // The two forms of a file that is still being written: <name>.<token>.tmp and <name>.draft.

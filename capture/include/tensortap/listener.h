@@ -69,6 +69,9 @@ class Listener {
   virtual void on_update(std::int64_t /*step*/) {}
   virtual void on_step_end(std::int64_t /*step*/) {}
 
+  /// Inside `on_tensor`: the tensor's call, which what is logged there gets too. Otherwise nothing.
+  [[nodiscard]] static std::optional<std::uint32_t> call() noexcept;
+
   /// Stores `value` at the current step, under this listener's name if it has one.
   Outcome log(std::string_view name, const TensorView& value) noexcept;
   template <Element T>

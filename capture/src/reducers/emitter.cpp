@@ -268,7 +268,7 @@ Outcome Emitter::log(Site& site, const Source& value, const Moment& moment) {
   const Encoding encoding = moment.plan->compression.empty()
                                 ? Encoding::raw
                                 : planner_.route(site, *moment.plan).encoding;
-  return send_whole(site, site, value, moment, {.call = site.calls.next(moment.mode, moment.step)},
+  return send_whole(site, site, value, moment, {.call = logged_calls_.next(site, moment)},
                     encoding);
 }
 

@@ -10,6 +10,7 @@
 #include "gpu/device_queue.h"
 #include "reducers/gradient_masks.h"
 #include "reducers/norm_totals.h"
+#include "routing/logged_calls.h"
 #include "routing/planner.h"
 #include "routing/step_stack.h"
 #include "tensortap/capture/taker.h"
@@ -91,6 +92,7 @@ class Emitter {
   std::vector<Reduction> held_;
   std::size_t held_count_ = 0;
   std::vector<std::size_t> held_place_;  ///< by the site's number; may be stale
+  LoggedCalls logged_calls_;
 };
 
 }  // namespace tensortap::detail

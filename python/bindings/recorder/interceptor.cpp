@@ -11,7 +11,9 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <span>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "bindings.h"
@@ -35,6 +37,16 @@ ModuleSites& sites_of(const nb::object& object) noexcept {
 auto& routes() {
   static auto* const all = new std::unordered_map<PyObject*, std::shared_ptr<const Route>>();
   return *all;
+}
+
+// PyTorch reads the stand-in twice and calls what the second reading gives. Under a debugger other
+// threads run in between, so a module that was promised one gets one, whatever has changed since.
+thread_local const PyObject* promised_to = nullptr;
+int threads_with_promises = 0;  // guarded by the GIL
+
+void promise(const PyObject* module) noexcept {
+  const PyObject* const earlier = std::exchange(promised_to, module);
+  threads_with_promises += (module != nullptr ? 1 : 0) - (earlier != nullptr ? 1 : 0);
 }
 
 /// What Module.compile() has left on the module, or None. Null after an error.
@@ -71,35 +83,55 @@ void take_inputs(const ModuleSites& sites, PyObject* const* values, Py_ssize_t p
   }
 }
 
-PyObject* call_and_take(PyObject* module, PyObject* const* values, Py_ssize_t positional,
-                        PyObject* keywords) noexcept {
-  const auto found = routes().find(module);
-  if (found == routes().end()) return call_module(module, values, positional, keywords);
-  const std::shared_ptr<const Route> route = found->second;
-  for (const nb::object& object : route->all_sites) {
-    ModuleSites& sites = sites_of(object);
-    if (sites.active() && sites.wants_inputs()) take_inputs(sites, values, positional, keywords);
-    ++sites.intercepted;
-  }
-  PyObject* const output = call_module(module, values, positional, keywords);
-  for (const nb::object& object : route->all_sites) {
-    ModuleSites& sites = sites_of(object);
-    --sites.intercepted;
-    if (output != nullptr && sites.active()) sites.take_output(output);
+/// Makes the call with the sites of each Recorder around it, the first outermost.
+PyObject* call_within(std::span<const nb::object> all_sites, PyObject* module,
+                      PyObject* const* values, Py_ssize_t positional, PyObject* keywords) noexcept {
+  if (all_sites.empty()) return call_module(module, values, positional, keywords);
+  ModuleSites& sites = sites_of(all_sites.front());
+  const std::shared_ptr<OutermostCalls> entered = sites.is_entry() ? sites.watched : nullptr;
+  if (entered) entered->begin(module);
+  if (sites.active() && sites.wants_inputs()) take_inputs(sites, values, positional, keywords);
+  ++sites.intercepted;
+  PyObject* const output = call_within(all_sites.subspan(1), module, values, positional, keywords);
+  --sites.intercepted;
+  if (output != nullptr && sites.active()) sites.take_output(output);
+  if (entered) {
+    const nb::error_scope keeps_the_calls_exception;
+    entered->end(module);
   }
   return output;
 }
 
+PyObject* call_and_take(PyObject* module, PyObject* const* values, Py_ssize_t positional,
+                        PyObject* keywords) noexcept {
+  promise(nullptr);
+  const auto found = routes().find(module);
+  if (found == routes().end()) return call_module(module, values, positional, keywords);
+  const std::shared_ptr<const Route> route = found->second;
+  return call_within(route->all_sites, module, values, positional, keywords);
+}
+
+PyObject* new_stand_in(PyObject* module) noexcept {
+  static PyMethodDef method{
+      "tensortap_module_call",
+      reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_and_take)),
+      METH_FASTCALL | METH_KEYWORDS, nullptr};
+  return PyCFunction_NewEx(&method, module, nullptr);
+}
+
 PyObject* get_stand_in(PyObject* /*self*/, PyObject* module, PyObject* /*type*/) noexcept {
   if (module == nullptr || module == Py_None) return Py_NewRef(Py_None);
-  if (const auto found = routes().find(module); found != routes().end()) {
-    const Route& route = *found->second;
-    if (std::ranges::any_of(route.all_sites,
-                            [](const auto& each) { return sites_of(each).active(); })) {
-      return Py_NewRef(route.stand_in.ptr());
-    }
+  const bool promised = threads_with_promises != 0 && promised_to == module;
+  const auto found = routes().find(module);
+  if (found == routes().end()) return promised ? new_stand_in(module) : own_stand_in(module);
+  const std::shared_ptr<const Route> route = found->second;
+  if (!promised && std::ranges::none_of(route->all_sites, [](const nb::object& each) {
+        return sites_of(each).is_entry() || sites_of(each).active();
+      })) {
+    return own_stand_in(module);
   }
-  return own_stand_in(module);
+  promise(module);
+  return Py_NewRef(route->stand_in.ptr());
 }
 
 int set_stand_in(PyObject* /*self*/, PyObject* module, PyObject* value) noexcept {
@@ -114,11 +146,7 @@ void set_route(nb::handle module, std::vector<nb::object> all_sites) {
   // Python may run when a route is freed, so that happens after the map has changed.
   const auto replaced = routes().extract(module.ptr());
   if (all_sites.empty()) return;
-  static PyMethodDef method{
-      "tensortap_module_call",
-      reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_and_take)),
-      METH_FASTCALL | METH_KEYWORDS, nullptr};
-  nb::object stand_in = nb::steal(PyCFunction_NewEx(&method, module.ptr(), nullptr));
+  nb::object stand_in = nb::steal(new_stand_in(module.ptr()));
   if (!stand_in) throw nb::python_error();
   routes()[module.ptr()] =
       std::make_shared<Route>(Route{std::move(stand_in), std::move(all_sites)});
@@ -141,6 +169,13 @@ void bind_interceptor(nb::module_& module) {
   if (!type) throw nb::python_error();
   module.attr("Interceptor") = type;
 
+  // It holds the GIL from the check to the change.
+  module.def("remove_interceptor", [](nb::handle module_class) {
+    promise(nullptr);
+    if (threads_with_promises == 0) {
+      nb::setattr(module_class, pytorch()->names.compiled_call_impl, nb::none());
+    }
+  });
   module.def("intercept", [](nb::handle target, nb::pointer_and_handle<ModuleSites> sites) {
     std::vector<nb::object> all_sites = sites_on(target);
     all_sites.push_back(nb::borrow(sites.h));

@@ -1,5 +1,6 @@
 #include "module_sites.h"
 
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
 #include <utility>
@@ -25,7 +26,16 @@ void ModuleSites::keep_calls(Site site, nb::object on_call) {
   selection_.reset();
 }
 
+void ModuleSites::keep_input_gradients(nb::object before, nb::object after) {
+  before_input_gradients_ = std::move(before);
+  after_input_gradients_ = std::move(after);
+  selection_.reset();
+}
+
 bool ModuleSites::active() noexcept {
+  if (const OutermostCalls* calls = watched.get(); calls != nullptr && calls->changing_step) {
+    std::shared_ptr(watched)->await_step();
+  }
   if (!engine().router().any_due()) return false;
   if (const std::uint64_t selection = engine().router().selection_token();
       selection != selection_) {
@@ -36,11 +46,13 @@ bool ModuleSites::active() noexcept {
       };
       calls_ = call_ && call_->due_outputs() != 0;
       inputs_ = input_.due_outputs() != 0 || parts("input/");
+      input_gradients_ =
+          before_input_gradients_ && engine().router().prefix_is_due("input_grad/" + name_);
       outputs_ = output_->value().due_outputs() != 0 || output_->gradient().due_outputs() != 0 ||
                  parts("act/") || parts("act_grad/");
     });
   }
-  return inputs_ || outputs_ || engine().router().is_discovery_step();
+  return inputs_ || input_gradients_ || outputs_ || engine().router().is_discovery_step();
 }
 
 void ModuleSites::take_inputs(nb::handle args, nb::handle kwargs) const noexcept {
@@ -52,11 +64,17 @@ void ModuleSites::take_inputs(nb::handle args, nb::handle kwargs) const noexcept
                                         [&] { call_uncompiled(on_call_, call, args, kwargs); });
     });
   }
-  shield(engine(), [&] { call_uncompiled(on_inputs_, args, kwargs); });
+  if (inputs_ || engine().router().is_discovery_step()) {
+    shield(engine(), [&] { call_uncompiled(on_inputs_, args, kwargs); });
+  }
+  if (input_gradients_) {
+    shield(engine(), [&] { call_uncompiled(before_input_gradients_, args, kwargs); });
+  }
 }
 
 void ModuleSites::take_output(nb::handle output) noexcept {
   called = true;
+  if (input_gradients_) shield(engine(), [&] { call_uncompiled(after_input_gradients_, output); });
   shield(engine(), [&] {
     if (pytorch()->is_plain(output)) {
       output_->observe(output_object_, output);
@@ -75,6 +93,13 @@ void bind_module_sites(nb::module_& module) {
                                     std::move(on_inputs), std::move(on_parts));
            })
       .def("keep_calls", &ModuleSites::keep_calls)
+      .def("keep_input_gradients", &ModuleSites::keep_input_gradients)
+      .def_rw("watched", &ModuleSites::watched, nb::for_setter(nb::arg().none()))
+      .def("tell_watcher",
+           [](ModuleSites& self, bool entering, nb::handle target) {
+             const std::shared_ptr<OutermostCalls> calls = self.watched;
+             if (calls && self.intercepted == 0) calls->tell(entering, target);
+           })
       .def_rw("called", &ModuleSites::called)
       .def("listening", [](ModuleSites& self) { return self.intercepted == 0 && self.active(); })
       .def("before",

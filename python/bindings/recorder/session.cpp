@@ -8,6 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdlib>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,7 @@
 
 #include "bindings.h"
 #include "device_value.h"
+#include "outermost_calls.h"
 #include "python_listener.h"
 #include "pytorch.h"
 #include "shield.h"
@@ -93,6 +95,17 @@ struct Session {
   std::shared_ptr<detail::Engine> engine;
 };
 
+/// Python does not tell its exit handlers the status, so the run ends once the C library does.
+void close_by_exit_status(nb::pointer_and_handle<Session> session) {
+  const auto at_exit = [](int status, void* engine) {
+    static_cast<detail::Engine*>(engine)->close_at_exit(
+        status == 0 ? "" : "SystemExit: the process exited with status " + std::to_string(status));
+  };
+  session.h.inc_ref();  // for good, since freeing it would close the run
+  session.p->engine->prepare_for_exit();
+  if (::on_exit(at_exit, session.p->engine.get()) != 0) session.p->engine->close("");
+}
+
 struct Overrides {
   std::optional<Scope> scope;
 };
@@ -147,6 +160,7 @@ void bind_listener(nb::module_& module) {
           nb::arg("type"), nb::arg("patterns"), nb::arg("name"), nb::arg("exclude"),
           nb::arg("every"), nb::arg("start"), nb::arg("stop"), nb::arg("modes"),
           nb::arg("steps") = detail::ListenerSpec().window_steps)
+      .def_static("call", &Listener::call)
       .def_rw("target", &PythonListener::target, nb::for_setter(nb::arg().none()))
       .def("log", [](PythonListener& self, const nb::bytes& name, nb::handle value) {
         return log_value(
@@ -195,6 +209,12 @@ void bind_recording(nb::class_<Session>& session) {
            [](Session& self, const nb::bytes& description) {
              self.engine->stepper().note_exception(text(description));
            })
+      .def("attempt_folder",
+           [](Session& self) {
+             const std::string folder = self.engine->attempt_folder();
+             return nb::bytes(folder.data(), folder.size());
+           })
+      .def("close_by_exit_status", &close_by_exit_status)
       .def("flush", [](Session& self) { return self.recorder.flush(); })
       .def("close", [](Session& self, const nb::bytes& cause) { self.engine->close(text(cause)); });
 }
@@ -229,6 +249,10 @@ void bind_hooks(nb::class_<Session>& session) {
   session
       .def("site",
            [](Session& self, const nb::bytes& name) { return Site(self.engine, text(name)); })
+      .def("outermost_calls",
+           [](Session& self, nb::handle watcher) {
+             return std::make_shared<OutermostCalls>(self.engine, watcher);
+           })
       .def("any_due", [](Session& self) { return self.engine->router().any_due(); })
       .def("is_discovery_step",
            [](Session& self) { return self.engine->router().is_discovery_step(); })
@@ -256,6 +280,9 @@ void bind_hooks(nb::class_<Session>& session) {
 
 void bind_session(nb::module_& module) {
   bind_listener(module);
+  nb::class_<OutermostCalls>(module, "OutermostCalls")
+      .def_rw("changing_step", &OutermostCalls::changing_step)
+      .def("clear", &OutermostCalls::clear);
   nb::class_<Session> session(module, "Session");
   bind_recording(session);
   bind_settings(module, session);

@@ -36,13 +36,18 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// Warns, unless a warning with this `key` was given before.
   void warn_once(std::string_view key, std::string_view message) noexcept;
 
+  /// Where this attempt was begun, or nothing once it has ended or if this rank records nothing.
+  [[nodiscard]] std::filesystem::path attempt_folder() const;
+
   bool flush() noexcept;
   /// `action` runs once, at `close`.
   void at_close(std::function<void()> action);
   /// With a `crash_cause`, the run's state becomes `crashed`.
   void close(std::string_view crash_cause) noexcept;
+  /// Does the part of `close` that needs the host, and leaves the rest to `close_at_exit`.
+  void prepare_for_exit() noexcept;
   /// Calls nothing of the host's or the user's, which may be gone by now.
-  void close_at_exit() noexcept;
+  void close_at_exit(std::string_view crash_cause = {}) noexcept;
   /// Safe between fork and exec.
   void silence_after_fork() noexcept;
 
@@ -52,6 +57,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   ~Engine();
   static std::vector<ListenerSpec> specs_of(const Listeners& listeners);
   Host until_exit(const Host& host);
+  void wind_down(bool crashed) noexcept;
   void end_run(std::string_view crash_cause) noexcept;
 
   std::atomic<bool> closing_ = false;

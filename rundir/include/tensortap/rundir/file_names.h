@@ -28,6 +28,7 @@ inline constexpr std::string_view gaps = "gaps.json";
 inline constexpr std::string_view alerts = "alerts.json";
 inline constexpr std::string_view baselines = "baselines.bin";
 inline constexpr std::string_view triggers = "triggers.json";
+inline constexpr std::string_view update_counts = "update_counts.jsonl";
 inline constexpr std::string_view ledger = "ledger";
 inline constexpr std::string_view writer_log = "writer.log";
 inline constexpr std::string_view requests = "requests";  ///< a folder of <id>.json
