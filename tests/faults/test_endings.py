@@ -57,6 +57,23 @@ def test_the_state_tells_how_the_trainer_ended(tmp_path, ending, exit_status, st
     assert cause in (check_whole(tmp_path, state).ranks[0].cause or "")
 
 
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGSEGV", "SIGTERM"])
+def test_the_cause_names_the_signal(tmp_path, name):
+    no_core = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
+    trainer = start(tmp_path, f"{no_core}; os.kill(os.getpid(), signal.{name})")
+    trainer.stdout.read()  # and not `wait`, after which only a recent kernel can tell
+    assert name in check_whole(tmp_path, "crashed").ranks[0].cause
+    trainer.communicate()
+
+
+def test_a_trainer_that_waits_for_all_its_children_finds_none_of_ours(tmp_path):
+    trainer = start(
+        tmp_path, "try: os.waitpid(-1, os.WNOHANG)\nexcept ChildProcessError: print('none')"
+    )
+    assert trainer.communicate(timeout=120)[0] == "none\n"
+    check_whole(tmp_path, "finished")
+
+
 def test_a_run_that_is_deleted_under_its_trainer_leaves_no_ring(tmp_path):
     run = tmp_path / "run"
     recorder = tt.Recorder(run, config=SMALL)

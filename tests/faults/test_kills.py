@@ -4,9 +4,23 @@ import os
 import random
 import signal
 import time
+from contextlib import suppress
 
+import numpy as np
 import pytest
-from pattern import SMALL, Trainer, command, ended, kill, process_state, rings_of, stop, writer_of
+from pattern import (
+    SMALL,
+    Trainer,
+    command,
+    ended,
+    kill,
+    process_state,
+    rings_of,
+    stop,
+    wait_until,
+    writer_of,
+)
+from puppet import Job
 
 import tensortap as tt
 
@@ -59,6 +73,21 @@ def test_a_ring_that_outlives_both_is_recovered(tmp_path, by):
     trainer.check()
     assert command("recover", run).returncode == 0
     assert command("verify", run).returncode == 0
+
+
+@pytest.mark.parametrize("trouble", ["a logged NaN", "an infinite activation", "an exception"])
+def test_a_step_that_goes_wrong_is_stored_before_training_goes_on(tmp_path, trouble):
+    config = {"writer.commit_interval": "60s"}
+    with Job(tmp_path, tt.StatsListener("*"), config) as job:
+        job.train(3)
+        with suppress(ZeroDivisionError), job.recorder.step(3):
+            job.recorder.log("loss", float("nan") if trouble == "a logged NaN" else 1.0)
+            if trouble == "an infinite activation":
+                job.offer("act/a", np.float32([1, np.inf]))
+            if trouble == "an exception":
+                raise ZeroDivisionError
+        # Without it, the writer would sleep for another minute.
+        wait_until(lambda: tt.Reader(tmp_path).steps("loss") == [3], seconds=30)
 
 
 def test_recover_leaves_a_live_run_alone(tmp_path):

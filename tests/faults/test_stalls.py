@@ -68,6 +68,30 @@ def test_what_no_writer_ever_stored_waits_for_recover(tmp_path, broken_writer):
     assert trainer.check().abandoned == 0
 
 
+def test_a_run_is_not_finished_while_another_writer_may_yet_store(
+    tmp_path, broken_writer, monkeypatch
+):
+    env, broken = broken_writer
+    monkeypatch.setenv("TENSORTAP_WRITER", env["TENSORTAP_WRITER"])
+    run = tmp_path / "run"
+    recorder = tt.Recorder(run, config=SMALL | {"ring.block_timeout": "100s"})
+    recorder.log("x", 1, step=0)
+    closing = threading.Thread(target=recorder.close)
+    closing.start()
+    reports = {}  # the trainer makes one after each writer that fails
+
+    def has_reported_thrice():
+        (rank,) = tt.Reader(run).status().ranks
+        reports[rank.heartbeat_ns] = rank.state
+        return len(reports) > 3 or rank.state != "running"
+
+    wait_until(has_reported_thrice)
+    broken.unlink()
+    closing.join()
+    assert set(reports.values()) == {"running"}
+    assert (ended(run).state, ended(run).stored) == ("finished", 1)
+
+
 def test_a_run_whose_writer_is_still_starting_is_not_taken_for_ended(tmp_path):
     gate, script = tmp_path / "gate", tmp_path / "writer.sh"
     os.mkfifo(gate)
