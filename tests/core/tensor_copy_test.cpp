@@ -30,7 +30,7 @@ INSTANTIATE_TEST_SUITE_P(On, Copy, ::testing::ValuesIn(Copy::targets()), Copy::n
 TEST_P(Copy, AnyRangeOfAnyStridesMatchesIndexing) {
   constexpr std::array dtypes = {DType::uint8, DType::bfloat16, DType::float32, DType::int64,
                                  DType::complex128};
-  std::mt19937 random(static_cast<unsigned>(GetParam() % 1001));
+  std::mt19937 random(static_cast<unsigned>(GetParam()));
   for (unsigned round = 0; round < 400; ++round) {
     const testing::RandomView view(random, round % 8 == 0 ? 12000 : 300);
     const DType dtype = dtypes.at(round % dtypes.size());

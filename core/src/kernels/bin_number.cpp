@@ -78,10 +78,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensortap::detail {
 
-HWY_EXPORT(find_bins_of);
-
 std::optional<BinRange> find_bins(const ValueBlock& block, std::uint32_t* bins) noexcept {
-  return HWY_DYNAMIC_DISPATCH(find_bins_of)(block, bins);
+  return TENSORTAP_FOR_THIS_CPU(find_bins_of)(block, bins);
 }
 
 }  // namespace tensortap::detail

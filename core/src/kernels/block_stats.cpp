@@ -136,12 +136,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensortap::detail {
 
-HWY_EXPORT(stats_of_block);
-
 Stats block_stats(const ValueBlock& block, bool& expect_non_finite) noexcept {
   Stats stats;
   block.for_each_piece([&](const ValueBlock& piece) {
-    const Stats part = HWY_DYNAMIC_DISPATCH(stats_of_block)(piece, expect_non_finite);
+    const Stats part = TENSORTAP_FOR_THIS_CPU(stats_of_block)(piece, expect_non_finite);
     expect_non_finite = finite_count(part) != part.count;
     if (stats.count == 0) {
       stats = part;

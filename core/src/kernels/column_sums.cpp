@@ -247,11 +247,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensortap::detail {
 
-HWY_EXPORT(add_rows);
-
 std::span<const Tile> ColumnSums::add(const ValueRows& rows, std::size_t first) {
   left_out_.clear();
-  HWY_DYNAMIC_DISPATCH(add_rows)(rows, set_, fields_.data() + first, stride_, left_out_);
+  TENSORTAP_FOR_THIS_CPU(add_rows)(rows, set_, fields_.data() + first, stride_, left_out_);
   return left_out_;
 }
 

@@ -149,11 +149,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensortap::detail {
 
-HWY_EXPORT(add_fingerprint_values);
-
 void add_to_fingerprint(const ValueBlock& values, DType dtype, const std::byte* bits,
                         std::uint64_t position, Fingerprint& print) noexcept {
-  HWY_DYNAMIC_DISPATCH(add_fingerprint_values)(values, dtype, bits, position, print);
+  TENSORTAP_FOR_THIS_CPU(add_fingerprint_values)(values, dtype, bits, position, print);
 }
 
 }  // namespace tensortap::detail

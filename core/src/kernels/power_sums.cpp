@@ -127,10 +127,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensortap::detail {
 
-HWY_EXPORT(power_means_of);
-
 PowerMeans power_means(const ValueBlock& block, const Stats& stats) noexcept {
-  return HWY_DYNAMIC_DISPATCH(power_means_of)(block, stats);
+  return TENSORTAP_FOR_THIS_CPU(power_means_of)(block, stats);
 }
 
 }  // namespace tensortap::detail

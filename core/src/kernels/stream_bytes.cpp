@@ -37,8 +37,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensortap::detail {
 
-HWY_EXPORT(stream_lines);
-
 namespace {
 
 constexpr std::size_t cache_line = 64;
@@ -68,7 +66,7 @@ void stream_bytes(const std::byte* in, std::size_t size, std::byte* out) noexcep
   const std::size_t tail = (size - head) % cache_line;
   if (head != 0) std::memcpy(out, in, head);
   const auto copy_lines =
-      streams_slowly() ? copy_lines_with_prefetch : HWY_DYNAMIC_DISPATCH(stream_lines);
+      streams_slowly() ? copy_lines_with_prefetch : TENSORTAP_FOR_THIS_CPU(stream_lines);
   copy_lines(in + head, size - head - tail, out + head);
   if (tail != 0) std::memcpy(out + size - tail, in + size - tail, tail);
 }
