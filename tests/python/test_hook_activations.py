@@ -168,8 +168,8 @@ def test_each_call_has_one_value_and_gradient_under_checkpointing(
     for (name, parameter), other in zip(model.named_parameters(), twin.parameters(), strict=True):
         same(stored(f"grad/{name}"), [parameter.grad])
         torch.testing.assert_close(parameter.grad, other.grad)
-    # Once for each of the two backward passes, and not for each checkpoint inside them.
-    assert tt.Reader(run_path).status().attempted == 2 * (4 * 6 + 2) + 6 + (4 * 6 + 2) + 4 * 2
+    # Parameters' gradients once, and not for each backward pass or each checkpoint inside it.
+    assert tt.Reader(run_path).status().attempted == 2 * (4 * 6 + 2) + 6 + (4 * 6 + 2) + 4
 
 
 def test_a_module_that_returns_its_parameter_gathers_no_hooks(record, stored, same):
@@ -293,7 +293,7 @@ def test_each_backward_through_one_graph_has_a_record(one_step, same, run_path):
     model = nn.Linear(4, 2)
     with one_step(model, "act_grad/*"):
         output = model(torch.randn(4))
-        torch.autograd.grad(output.sum(), output)
+        output.sum().backward(retain_graph=True)
         (3 * output).sum().backward()
     records = tt.Reader(run_path).load("act_grad/__root__", 0, latest_only=False, call=0)
     same([record.tensor for record in records], [torch.ones(2), torch.full((2,), 3.0)])

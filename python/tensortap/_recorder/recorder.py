@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from torch.nn import Module
     from torch.optim import Optimizer
 
+    from tensortap._torch.state.layout import ShardRule
+
 
 def being_compiled() -> bool:
     """Whether torch.compile is tracing the caller."""
@@ -59,15 +61,24 @@ class Recorder:
         model: "Module",
         optimizer: "Optimizer | Iterable[Optimizer] | None" = None,
         scaler: "GradScaler | None" = None,
+        *,
+        shards: "ShardRule | None" = None,
     ) -> None:
         """Hooks `model`. The hooks record only inside a step, and `close` removes them.
 
         With `optimizer`, parameters are taken just before its update. With `scaler`, `grad/*` is
         unscaled. For several models, attach an `nn.ModuleDict` of them.
+
+        Where ranks split parameters by hand, `shards(name, parameter)` gives `None` for a replica,
+        or `(dim, index, count)`: this rank has part `index` of `count` equal ones along `dim`.
         """
         from tensortap._torch import attachment
 
-        attachment.attach(self._recording, model, optimizer, scaler)
+        if shards is not None and not callable(shards):
+            raise arguments.wrong_type("shards", "a function of a name and a parameter", shards)
+        attached = attachment.attach(self._recording, model, optimizer, scaler)
+        if shards is not None:
+            attached.state.use_shard_rule(shards)
 
     def step(self, n: int, mode: str = "train") -> AbstractContextManager[None]:
         """A context manager for step `n`. Steps may nest, as when validation interrupts one."""

@@ -45,17 +45,17 @@ def checked(
     return model, optimizers, scaler if scaler is not None and scaler.is_enabled() else None
 
 
-def optimizer_hook(sites: Sites, action: Callable[[bool], None]) -> Callable[..., None]:
+def optimizer_hook(sites: Sites, action: Callable[[Optimizer, bool], None]) -> Callable[..., None]:
     """`action` is told whether `step` was given a closure."""
     run = partial(sites.session.shield, action)
-    outside_graph = torch.compiler.disable(lambda closure: run(closure))  # type: ignore[no-untyped-call]
+    outside_graph = torch.compiler.disable(lambda *given: run(*given))  # type: ignore[no-untyped-call]
 
     def hook(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         with_closure = callable(args[1] if len(args) > 1 else kwargs.get("closure"))
         if is_dynamo_compiling():
-            outside_graph(with_closure)
+            outside_graph(optimizer, with_closure)
         else:
-            run(with_closure)
+            run(optimizer, with_closure)
 
     compat.compiler.never_compile_alone(hook.__code__)
     return hook
@@ -88,14 +88,17 @@ class Attachment:
         return self._structure.parameters.get(name)
 
     def add(self, optimizers: list[Optimizer], scaler: GradScaler | None) -> None:
-        self.state.scaler = scaler or self.state.scaler
+        if scaler is not None:
+            self.state.use_scaler(scaler)
         for optimizer in optimizers:
             if not any(optimizer is known for known in self.state.optimizers):
-                self.state.optimizers.append(optimizer)
                 before = optimizer_hook(self.sites, self.before_update)
-                after = optimizer_hook(self.sites, lambda _: self.state.after_update())
+                after = optimizer_hook(
+                    self.sites, lambda updated, _: self.state.after_update(updated)
+                )
                 self._handles.append(optimizer.register_step_pre_hook(before))
                 self._handles.append(optimizer.register_step_post_hook(after))
+                self.state.add_optimizer(optimizer)
 
     def hook_entry(self, module: nn.Module) -> None:
         """For when a step can begin inside a module's call, which is too late to intercept it."""
@@ -120,6 +123,10 @@ class Attachment:
         if not self._discovered and self._session.is_discovery_step():
             self._report_missed_modules()
 
+    def suspend_step(self) -> None:
+        """Before a step begins inside this one."""
+        self.state.suspend_step()
+
     def resume_step(self) -> None:
         """After a step that was nested in this one."""
         self._refresh()
@@ -143,13 +150,10 @@ class Attachment:
                 "each iteration inside `with recorder.step(n):`, or use tensortap.watch.",
             )
 
-    def before_update(self, with_closure: bool) -> None:
+    def before_update(self, optimizer: Optimizer, with_closure: bool) -> None:
         if self._session.any_due():
             self._refresh()
-            if with_closure:
-                self.state.before_closure()
-            else:
-                self.state.before_update()
+            self.state.before_update(optimizer, with_closure)
         elif not self._depth:
             self._updated_outside_steps = True
 

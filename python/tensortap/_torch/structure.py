@@ -16,6 +16,15 @@ def unwrap(module: nn.Module) -> nn.Module:
     return module
 
 
+def _whole_models_key(key: str, child: nn.Module) -> str:
+    """Each of Megatron's pipeline stages numbers its layers from 0."""
+    if key.isdigit() and type(child).__module__.startswith("megatron."):
+        number = vars(child).get("layer_number")
+        if isinstance(number, int) and type(child).__name__.endswith("TransformerLayer"):
+            return str(number - 1)
+    return key
+
+
 class Structure:
     """As in `named_modules()`, whatever is shared keeps the first of its names.
 
@@ -28,6 +37,9 @@ class Structure:
         self.parameters: dict[str, Tensor] = {}
         #: Where each is found, since a module may replace a buffer in every forward.
         self.buffers: dict[str, tuple[Mapping[str, Tensor | None], str]] = {}
+        self.root = unwrap(model)
+        #: What stands around the model and its parts, as DDP does.
+        self.wrappers: list[nn.Module] = []
         #: Whether copies of the modules do the work, as under DataParallel.
         self.replicated = False
         self._snapshot = Snapshot()
@@ -47,16 +59,19 @@ class Structure:
         self._seen.add(id(member))
         return not known
 
-    def _visit(self, module: nn.Module, path: str) -> None:
+    def _visit(self, module: nn.Module, path: str, flattened: bool = False) -> None:
         if not self._is_new(module):
             return
         children, parameters, buffers = compat.modules.members(module)
-        for members in (children, parameters, buffers):
+        # FSDP1 exchanges the parameters in each call, and never for good.
+        flattened |= type(module).__name__ == "FullyShardedDataParallel"
+        for members in (children, buffers) if flattened else (children, parameters, buffers):
             if isinstance(members, dict):  # a scripted module's are not, and cannot change
                 self._snapshot.add(members, with_values=members is not buffers)
         if (inner := compat.modules.wrapped_module(module)) is not None:
             self.replicated |= isinstance(module, nn.DataParallel)
-            self._visit(inner, path)
+            self.wrappers.append(module)
+            self._visit(inner, path, flattened)
             return
         self.modules[path or ROOT] = module
         stem = f"{path}." if path else ""
@@ -71,4 +86,4 @@ class Structure:
                 self.buffers[stem + key] = buffers, key
         for key, child in children.items():
             if child is not None:
-                self._visit(child, stem + key)
+                self._visit(child, stem + _whole_models_key(key, child), flattened)

@@ -127,13 +127,13 @@ class Watcher:
         elif len(self._modes) == 2:  # the training step's backward may still come
             self._end()
 
-    def _before_update(self, with_closure: bool) -> None:
+    def _before_update(self, optimizer: Optimizer, with_closure: bool) -> None:
         # The closure will call the model, but the parameters are taken here, inside the step.
         if with_closure and self._first_model.training and not self._user_has_a_step():
             self.enter(self._first_model)
-            self._attachment.before_update(with_closure)
+            self._attachment.before_update(optimizer, with_closure)
 
-    def _updated(self, index: int, with_closure: bool) -> None:
+    def _updated(self, index: int, optimizer: Optimizer, with_closure: bool) -> None:
         if self._user_has_a_step():
             return
         called, again = self._called, index in self._updated_by

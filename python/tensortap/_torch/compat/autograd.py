@@ -1,5 +1,6 @@
 """Autograd's passes, nodes and hooks."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from tensortap._torch.compat.lookup import required
+from tensortap._torch.compat.lookup import optional, required
 from tensortap._torch.compat.tensors import unobserved
 
 #: Numbers the backward pass under way, and is -1 outside one.
@@ -17,11 +18,33 @@ graph_task_id: Callable[[], int] = required("_C._current_graph_task_id")
 running_node: Callable[[], Any] = required("_C._current_autograd_node")
 #: The number that this thread's next autograd node will get.
 next_node_number: Callable[[], int] = required("_C._autograd._get_sequence_nr")
-#: Runs a function when the backward pass under way has finished.
-after_backward: Callable[[Callable[[], object]], None] = required(
-    "autograd.Variable._execution_engine.queue_callback"
-)
 _forward_ad_enabled = required("_C._is_fwd_grad_enabled")
+_gradient_of = vars(torch._C.TensorBase)["grad"].__get__  # whatever a subclass puts in its way
+_storage_users = optional("_C._storage_Use_Count")
+
+#: The function of `torch.autograd` through which `backward` and `grad` run a pass.
+RUN_PASS = "_engine_run_backward"
+
+
+def passes_are_unpatched() -> bool:
+    """Also true after PyTorch has patched `RUN_PASS` for a while, and put back its own."""
+    own = getattr(torch.autograd.graph, RUN_PASS, None)
+    return own is not None and getattr(torch.autograd, RUN_PASS, None) is own
+
+
+def describe_pass(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[bool, bool]:
+    """From the arguments of `RUN_PASS`: whether it fills `.grad`, and whether it makes a graph."""
+    return kwargs.get("accumulate_grad", True), len(args) > 3 and bool(args[3])
+
+
+def references(parameter: Tensor) -> tuple[int, int] | None:
+    """Counts those to the gradient, and those to its memory. None if that cannot be known."""
+    gradient = _gradient_of(parameter)
+    if gradient is None:
+        return 0, 0
+    if gradient.layout != torch.strided or _storage_users is None:
+        return None
+    return sys.getrefcount(gradient), _storage_users(gradient.untyped_storage()._cdata)
 
 
 def node_number(node: Any) -> int:

@@ -11,20 +11,23 @@ from torch.utils.hooks import RemovableHandle
 from tensortap._torch.compat.lookup import optional
 
 STAND_IN = "_compiled_call_impl"
-#: The submodule in which each wrapper class keeps the model's own module.
+#: The submodule in which each wrapper keeps the model's own module, by its package and class.
 _WRAPPED = {
-    "OptimizedModule": "_orig_mod",
-    "ActivationWrapper": "_checkpoint_wrapped_module",
-    "FullyShardedDataParallel": "_fsdp_wrapped_module",
-    "DistributedDataParallel": "module",
-    "DataParallel": "module",
+    ("torch", "OptimizedModule"): "_orig_mod",
+    ("torch", "ActivationWrapper"): "_checkpoint_wrapped_module",
+    ("torch", "FullyShardedDataParallel"): "_fsdp_wrapped_module",
+    ("torch", "DistributedDataParallel"): "module",
+    ("torch", "DataParallel"): "module",
+    ("deepspeed", "DeepSpeedEngine"): "module",
+    ("megatron", "DistributedDataParallel"): "module",
+    ("megatron", "Float16Module"): "module",
 }
 
 
 def wrapped_module(module: nn.Module) -> nn.Module | None:
     for kind in type(module).__mro__:
-        if kind.__name__ in _WRAPPED and kind.__module__.startswith("torch."):
-            return module._modules.get(_WRAPPED[kind.__name__])
+        if key := _WRAPPED.get((kind.__module__.partition(".")[0], kind.__name__)):
+            return module._modules.get(key)
     return None
 
 

@@ -1,5 +1,7 @@
 """What a GradScaler did in a step. On a GPU its numbers stay tensors, so that nothing waits."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -45,6 +47,35 @@ def unscaled(gradient: Tensor, factor: float | Tensor) -> Tensor:
         return gradient * factor
 
 
+def widened(tensor: Tensor) -> Tensor:
+    """In float32 at least."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def divided(gradient: Tensor, scale: float | Tensor) -> Tensor:
+    """As a framework unscales: in float32, where the result does not underflow."""
+    with torch.no_grad():
+        if isinstance(scale, Tensor):
+            scale = scale.to(gradient.device, non_blocking=devices.holds(gradient)).reshape([])
+        return widened(gradient) / scale
+
+
+def as_used_by(optimizer: object, gradient: Tensor) -> Tensor:
+    """A fused optimizer gets its gradients scaled, and the scale with them."""
+    scale = getattr(optimizer, "grad_scale", None)
+    return divided(gradient, scale) if isinstance(scale, Tensor) else gradient
+
+
+def log_scale(session: Session, scale: float | Tensor) -> None:
+    """A framework's own, by which `act_grad/*` is too large."""
+    if isinstance(scale, Tensor):
+        with compat.tensors.unobserved():
+            scale = scale.to(torch.float64, copy=True).reshape([])
+    elif scale == 1:
+        return
+    log_value(partial(session.log, None), "scaler/scale", scale)
+
+
 def _overflowed(flags: list[Tensor]) -> int | Tensor:
     if not all(map(devices.holds, flags)):
         return int(any(flag.item() for flag in flags))
@@ -66,9 +97,6 @@ class ScalerRound:
         # Flags that were made for a CUDA graph hold nothing until it is replayed.
         if not flags or self._captures != devices.times_seen_capturing:
             return
-
-        def log(name: bytes, value: object) -> bool:
-            return session.log(None, name, value)
-
+        log = partial(session.log, None)
         log_value(log, "scaler/scale", self._scale)
         log_value(log, "scaler/skipped", _overflowed(flags))

@@ -1,0 +1,1 @@
+"""What differs between training frameworks: one adapter each, which imports nothing of theirs."""
