@@ -4,10 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <iterator>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <system_error>
 
 #include "json_file.h"
@@ -36,6 +39,26 @@ std::vector<int> list_attempt_numbers(const fs::path& rank) {
   return numbers;
 }
 
+bool has_model_zoo_entry(const fs::path& folder) {
+  constexpr std::array<std::string_view, 4> prefixes{"events.out.c", "act_dumps", "cs_events",
+                                                     "tf_events"};
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (std::ranges::any_of(prefixes, [&](auto prefix) { return name.starts_with(prefix); }))
+      return true;
+  }
+  return false;
+}
+
+/// Whether `path` is a Cerebras Model Zoo's model_dir, or the summaries or dumps in one.
+bool is_of_model_zoo(const fs::path& path) {
+  const bool is_events = path.filename().native().starts_with("events.out.");
+  const std::array folders{is_events ? path.parent_path() : path, path / "events", path / "train",
+                           path / "eval"};
+  return std::ranges::any_of(folders, has_model_zoo_entry);
+}
+
 /// The format in the run's marker, or nothing if that is damaged. Throws as `check_run` does.
 std::optional<std::uint64_t> checked_format(const fs::path& run) {
   const fs::path marker = run / files::marker;
@@ -47,6 +70,12 @@ std::optional<std::uint64_t> checked_format(const fs::path& run) {
     if (!list_ranks(run).empty() || read_file(marker) == "") return std::nullopt;
     throw DamageError(
         fmt::format(R"({}. It should read {{"format": {}}}.)", error.what(), format_version));
+  }
+  if (!format && is_of_model_zoo(run)) {
+    throw NoRunError(
+        fmt::format("{0} holds files of the Cerebras Model Zoo, and no run. Make one of them with "
+                    "`tensortap import {0} RUN`.",
+                    run.string()));
   }
   if (!format) {
     throw NoRunError(fmt::format(

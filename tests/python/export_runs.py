@@ -1,6 +1,7 @@
 """One run with every awkward case in it, for the tests of each export format."""
 
 import functools
+import json
 import os
 import tempfile
 import warnings
@@ -14,6 +15,8 @@ from command_line import NASTY_NAME, open_recorder
 
 import tensortap as tt
 from tensortap._commands import run_command
+from tensortap._exchange.importing.destination import Destination
+from tensortap._exchange.importing.source import Item, as_bytes
 
 VALUES = np.random.default_rng(0).standard_normal((3, 2, 3)).astype(np.float32)
 STEPS = [0, 10, 20]
@@ -22,6 +25,7 @@ WILD = np.array([np.nan, np.inf, -np.inf, 0, 3], np.float32)
 GRADIENT = np.arange(1, 9, dtype=np.float32).reshape(2, 4)
 SPARSE = np.array([[0, 0], [3, 4], [0, 0]], np.float32)
 DEEP = (1,) * 32 + (2,)
+META = {"lr": 0.1, "model": {"layers": 2}}
 ODD_MODE = "=../val"
 FORMULAS = ("=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1", "\uff1d1", "a;=1", '"=1', "a,=1")
 ODD_NAMES = (
@@ -89,8 +93,9 @@ def _record(path):
         for mode, loss in (("validate", 7.0), (ODD_MODE, 8.0)):
             with recorder.step(20, mode=mode):
                 recorder.log("loss", loss)
-    with open_recorder(path) as recorder:
-        recorder.log("attempt", 1, step=10)
+    with Destination(path) as run:
+        one = as_bytes(np.int64(1))
+        run.add(Item("attempt", "train", 0, 10, "int64", (), one, meta=json.dumps(META)), "")
     with mock.patch.dict(os.environ, RANK="3"), open_recorder(path) as recorder:
         recorder.log("loss", 9.0, step=0)
 

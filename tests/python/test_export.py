@@ -14,11 +14,22 @@ from command_line import NASTY_NAME, at_terminal, flip_a_bit, open_recorder, rep
 
 import tensortap as tt
 from tensortap._commands import run_command
-from tensortap._exchange.npz_layout import key_of
+from tensortap._exchange.exporting import ExportOptions, export_run
+from tensortap._exchange.exporting.npz_export import key_of
 
 VALUES = np.random.default_rng(0).standard_normal((5, 2, 3)).astype(np.float32)
 NARROW = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float16")
 ODD_NAMES = (NASTY_NAME, "../up", "/root", "x.npy", "x@steps", "50%41", "a\0b", "file")
+
+
+def log_odd_values(recorder):
+    for dtype in NARROW:
+        recorder.log(dtype, torch.tensor([1.5, -448, 2**-9]).to(getattr(torch, dtype)))
+    recorder.log("bits", torch.tensor([0x7F81, -1, -(2**15)]).short().view(torch.bfloat16))
+    for number, name in enumerate(ODD_NAMES):
+        recorder.log(name, number)
+    recorder.log("twice", 1)
+    recorder.log("twice", 2)
 
 
 @pytest.fixture(scope="module")
@@ -31,14 +42,8 @@ def run(tmp_path_factory):
                 recorder.log("loss", step / 4)
                 recorder.log("growing", np.arange(step // 10))
                 tt.tap("fc", torch.from_numpy(values))
-        with recorder.step(0):
-            for dtype in NARROW:
-                recorder.log(dtype, torch.tensor([1.5, -448, 2**-9]).to(getattr(torch, dtype)))
-            recorder.log("bits", torch.tensor([0x7F81, -1, -(2**15)]).short().view(torch.bfloat16))
-            for number, name in enumerate(ODD_NAMES):
-                recorder.log(name, number)
-            recorder.log("twice", 1)
-            recorder.log("twice", 2)
+                if step == 0:
+                    log_odd_values(recorder)
         with recorder.step(40, mode="../val.1"):
             recorder.log("loss", -1.0)
     return path
@@ -143,6 +148,9 @@ def test_filters_and_a_single_file(run, tmp_path):
         (["out", "--rank", "1"], "nothing to export"),
         (["out", "--buffer-steps", "0"], "no whole number from 1"),
         (["out", "--format", "mat"], "npz"),
+        (["out.pt"], "no format has the suffix .pt"),
+        (["out.csv", "--stats", "rms,median"], "'median' is no statistic"),
+        (["out.h5", "--stats", "rms"], "only for --format parquet or csv or"),
         (["one.npz"], "needs 2 files"),
         (["out.csv", "--follow"], "only for --format tensorboard"),
         (["out.h5", "--buffer-steps", "2"], "only for --format npz"),
@@ -196,6 +204,20 @@ def test_a_resumed_run_exports_one_history(tmp_path):
     assert "attempt" not in np.load(tmp_path / "undone.npz")
     assert export(tmp_path / "run", tmp_path / "first.npz", "--attempt", 0) == 0
     assert np.load(tmp_path / "first.npz")["attempt"].tolist() == [0, 0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:Training restarted")
+def test_a_restart_takes_over_every_kind_of_a_name(tmp_path):
+    listeners = [tt.StatsListener("act/x"), tt.TensorListener("act/x", every=4)]
+    for steps in (range(10), range(5, 7)):
+        with open_recorder(tmp_path / "run", listeners) as recorder:
+            for step in steps:
+                with recorder.step(step):
+                    tt.tap("x", torch.ones(2))
+    done = export_run(tmp_path / "run", ExportOptions(tmp_path / "x.npz"))
+    file = np.load(tmp_path / "x.npz")
+    assert (file["act/x@steps"].tolist(), done.records) == ([0, 4], 9)
+    assert file["act/x@stats"]["step"].tolist() == list(range(7))
 
 
 def test_histograms_become_a_table_of_bins(tmp_path):

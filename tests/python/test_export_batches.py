@@ -1,6 +1,7 @@
 """Statistics and scalars are read in batches, whose size must not show in what is exported."""
 
 import shutil
+from operator import itemgetter
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,8 +12,7 @@ from export_runs import export
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tensortap as tt
-from tensortap import _reader_ext
-from tensortap._exchange.exporting import read_ahead, selection
+from tensortap._exchange.exporting import selection
 
 TAPS = ["[a]", "[a]*", "[a]?", "b"]  # as patterns, they would not match themselves
 STEPS, RESUMED_AT = 100, 70
@@ -65,25 +65,26 @@ def spy_on(monkeypatch, owner, name):
     return results
 
 
-@pytest.mark.parametrize("most", [1, 150, 600], ids=["no step", "half a name", "two names"])
+@pytest.mark.parametrize("most", [1, 150], ids=["less than a step", "some steps"])
 def test_a_full_batch_loses_and_repeats_nothing(run, tmp_path, monkeypatch, most):
-    monkeypatch.setattr(read_ahead, "_MOST_ROWS", most)
-    batches = spy_on(monkeypatch, _reader_ext, "export_rows")
+    monkeypatch.setattr(selection, "_MOST_ROWS", most)
+    batches = spy_on(monkeypatch, selection, "record_table")
     assert export(run, tmp_path / "x.parquet") == 0
-    assert rows_in(tmp_path / "x.parquet") == expected_rows()
-    sizes = [len(batch[0]) / read_ahead._ROW.itemsize for batch in batches if batch]
-    assert all(size <= most for size in sizes)
-    assert (None in batches) == (most < 600)
+    assert sorted(rows_in(tmp_path / "x.parquet"), key=itemgetter(0)) == expected_rows()
+    assert max(len(batch) for batch in batches if batch) <= max(most, 2 * len(TAPS) + 1)
+    assert (None in batches) == (most > 1)
+    assert pq.ParquetFile(tmp_path / "x.parquet").num_row_groups > 1
 
 
 def test_no_record_takes_a_query_of_its_own(run, tmp_path, monkeypatch):
-    batches = spy_on(monkeypatch, _reader_ext, "export_rows")
-    queries = [
-        spy_on(monkeypatch, selection, "records_at"),
-        spy_on(monkeypatch, tt.Reader, "stats"),
-    ]
-    assert export(run, tmp_path, "--format", "tensorboard") == 0
-    assert queries == [[], []] and len(batches) < len(TAPS) + 1
+    queries = spy_on(monkeypatch, selection, "records_at")
+    assert export(run, tmp_path / "x.parquet") == export(run, tmp_path / "x.npz") == 0
+    assert queries == []
+
+
+def test_charts_show_what_series_gives(run, tmp_path):
+    command = [run, tmp_path, "--format", "tensorboard", "--names", "act/b", "--stats", "all"]
+    assert export(*command) == 0
     events = EventAccumulator(str(tmp_path)).Reload()
     for stat in ("count", "min", "mean", "std", "l2"):
         steps, values = tt.Reader(run).series("act/b", stat)
@@ -91,7 +92,7 @@ def test_no_record_takes_a_query_of_its_own(run, tmp_path, monkeypatch):
         assert points == list(zip(steps, np.float32(values), strict=True))
 
 
-def test_damage_in_a_batch_costs_only_its_own_step(run, tmp_path, capsys):
+def test_damage_in_a_batch_costs_only_its_own_record(run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
     record = next(
         each
@@ -101,5 +102,5 @@ def test_damage_in_a_batch_costs_only_its_own_step(run, tmp_path, capsys):
     flip_a_bit(copy, "*.h5", np.int64(record.ns_since_epoch).tobytes())
     assert export(copy, tmp_path / "x.parquet") == 1
     assert "(1 skipped for damage)" in capsys.readouterr().out
-    spared = [row for row in expected_rows() if row[:2] != ("act/b", 40)]
+    spared = [row for row in expected_rows() if row[:3] != ("act/b", 40, 1)]
     assert rows_in(tmp_path / "x.parquet") == spared

@@ -25,7 +25,7 @@ def hdf5_steps(path):
 
 
 def event_steps(path):
-    return [point.step for point in EventAccumulator(str(path)).Reload().Scalars("x@max")]
+    return [point.step for point in EventAccumulator(str(path)).Reload().Scalars("x@absmax")]
 
 
 STEPS_OF_X = {
@@ -89,13 +89,13 @@ def test_an_earlier_export_stays_until_a_whole_one_replaces_it(tmp_path, capsys,
     assert export(*command) == 2
     assert "--overwrite" in capsys.readouterr().err
 
-    def fail_late(self, part, *arguments):
+    def fail_late(self, part, *arguments, **keywords):
         if part.mode == "validate":  # after whole files for the other modes
             raise OSError("the disk has gone")
-        return records(self, part, *arguments)
+        return tables(self, part, *arguments, **keywords)
 
-    records = selection.Selection.records
-    monkeypatch.setattr(selection.Selection, "records", fail_late)
+    tables = selection.Selection.tables
+    monkeypatch.setattr(selection.Selection, "tables", fail_late)
     assert export(*command, "loss", "--overwrite") == 2
     assert "the disk has gone" in capsys.readouterr().err
     assert files_in(tmp_path) == earlier
@@ -152,6 +152,7 @@ def test_a_full_disk_is_one_line_and_leaves_nothing(run_script, tmp_path):
         ("parquet", "pyarrow"),
         ("tensorboard", "tensorboard"),
         ("tensorboard", "google-crc32c"),
+        ("wandb", "wandb"),
     ],
 )
 def test_a_missing_library_is_named(tmp_path, capsys, monkeypatch, name, library):
@@ -159,7 +160,7 @@ def test_a_missing_library_is_named(tmp_path, capsys, monkeypatch, name, library
     for module in {package, *sys.modules}:
         if module.partition(".")[0] == package:
             monkeypatch.setitem(sys.modules, module, None)
-        elif module.startswith(f"tensortap._exchange.exporting.{name}"):
+        elif module.startswith("tensortap.") and module.endswith((f"{name}_export", "event_files")):
             monkeypatch.delitem(sys.modules, module)
     assert export(awkward_run(), tmp_path / "out", "--format", name) == 2
     assert f"Run `pip install {library}`" in capsys.readouterr().err

@@ -15,18 +15,19 @@ from export_runs import (
     ODD_NAMES,
     STEPS,
     VALUES,
+    WILD,
     awkward_run,
     export,
 )
 from numpy.testing import assert_allclose, assert_equal
-
-from tensortap._exchange.exporting import parquet_export
 
 
 def csv_rows(path):
     def parse(column, text):
         if column in ("name", "mode", "kind", "dtype"):
             return unquote(text)
+        if column == "values":
+            return [float(x) for x in text[1:-1].split(",") if x] if text else None
         if column in ("shape", "lossy", "ns_since_epoch"):
             return json.loads(text.lower())
         return float(text) if text else None
@@ -107,9 +108,15 @@ def test_what_a_table_cannot_hold_is_mentioned(tmp_path, capsys):
     assert "no histogram records, so those of 2 names are left out" in capsys.readouterr().err
 
 
-def test_parquet_is_written_a_group_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_export, "_ROWS_IN_A_GROUP", 4)
-    assert export(awkward_run(), tmp_path / "x.parquet", "--names", "act/fc") == 0
-    file = pq.ParquetFile(tmp_path / "x.parquet")
-    assert file.num_row_groups == 2
-    assert file.read()["min"].to_pylist() == VALUES.min(axis=2).ravel().tolist()
+def test_a_vector_has_its_values(table):
+    assert_equal(table("wild", "values"), [(WILD.tolist(),)])
+    assert table("growing", "values") == [([],), (None,), ([0, 1],)]
+    assert table("x", "values") == [(None,)] * 3
+
+
+def test_only_the_chosen_statistics_are_columns(tmp_path):
+    out = tmp_path / "x.parquet"
+    assert export(awkward_run(), out, "--names", "act/fc", "x", "--stats", "min,count") == 0
+    table = pq.read_table(out)
+    assert table.column_names[-5:] == ["value", "min", "count", "index", "values"]
+    assert table["min"].to_pylist() == [*VALUES.min(axis=2).ravel(), *VALUES.min(axis=(1, 2))]

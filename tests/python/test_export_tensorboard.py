@@ -9,9 +9,10 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from export_runs import DTYPES, LOSSES, ODD_NAMES, STEPS, VALUES, awkward_run, export
+from export_runs import DTYPES, LOSSES, ODD_NAMES, STEPS, VALUES, WILD, awkward_run, export
 from numpy.testing import assert_allclose, assert_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import tensortap as tt
 
@@ -30,7 +31,9 @@ def curve(events, tag):
 @pytest.fixture(scope="module", params=[[], ["--follow"]], ids=["once", "follow"])
 def out(request, tmp_path_factory):
     out = tmp_path_factory.mktemp("export") / "out"
-    assert export(awkward_run(), out, "--format", "tensorboard", *request.param) == 0
+    assert (
+        export(awkward_run(), out, "--format", "tensorboard", "--stats", "all", *request.param) == 0
+    )
     return out
 
 
@@ -43,7 +46,7 @@ def test_scalars_keep_their_names_and_times(events):
     assert_equal(curve(events, "loss"), list(zip(STEPS, np.float32(LOSSES), strict=True)))
     recorded = tt.Reader(awkward_run()).load("loss", 10).ns_since_epoch
     assert events.Scalars("loss")[1].wall_time == recorded / 1e9
-    assert curve(events, "retyped") == [(0, 2.5)]
+    assert curve(events, "retyped") == [(0, *tt.Reader(awkward_run()).series("retyped")[1])]
     escaped = {"x@mean": "x%40mean", "x%40mean": "x%2540mean"}
     found = [curve(events, escaped.get(name, name)) for name in ODD_NAMES]
     assert found == [[(0, number)] for number in range(len(ODD_NAMES))]
@@ -96,10 +99,25 @@ def test_overwrite_replaces_only_our_event_files(tmp_path, follow):
     assert curve(load(tmp_path), "loss") == [(20, 7)]
 
 
+def test_few_statistics_are_sent_unless_more_are_asked_for(tmp_path):
+    for out, options in {"usual": [], "chosen": ["--stats", "l2,nan"]}.items():
+        command = [awkward_run(), tmp_path / out, "--format", "tensorboard", "--names", "act/*"]
+        assert export(*command, *options) == 0
+    usual = {f"act/{name}@{stat}" for name in ("fc", "nan") for stat in ("mean", "rms", "absmax")}
+    assert set(load(tmp_path / "usual").Tags()["scalars"]) == {*usual, "act/nan@nan"}
+    chosen = {f"act/{name}@{stat}" for name in ("fc", "nan") for stat in ("l2", "nan")}
+    assert set(load(tmp_path / "chosen").Tags()["scalars"]) == chosen
+
+
+def test_a_short_vector_has_a_curve_for_each_index(events):
+    assert_equal([curve(events, f"wild[{i}]") for i in range(5)], [[(0, x)] for x in WILD])
+
+
 @contextmanager
 def following(run, out):
     command = ["-m", "tensortap", "export", run, out, "--format", "tensorboard", "--follow"]
-    with subprocess.Popen([sys.executable, *command]) as process:
+    command += ["--wait", "--stats", "count"]
+    with subprocess.Popen([sys.executable, *command], stderr=subprocess.PIPE) as process:
         try:
             yield process
         finally:
@@ -115,8 +133,9 @@ def wait_for(out, tag, point):
 
 def test_follow_shows_a_live_run_and_ends_with_it(record, run_path, tmp_path):
     out = tmp_path / "out"
-    recorder = record(tt.StatsListener("act/*"))
     with following(run_path, out) as process:
+        assert b"waiting for" in process.stderr.readline()
+        recorder = record(tt.StatsListener("act/*"))
         with recorder.step(0):
             tt.tap("fc", torch.ones(2))
         wait_for(out, "act/fc@count", (0, 2))  # with no later step to push it out
@@ -128,6 +147,22 @@ def test_follow_shows_a_live_run_and_ends_with_it(record, run_path, tmp_path):
         assert process.wait(120) == 0
     assert curve(load(out), "act/fc@count") == [(0, 2), (0, 5)]
     assert curve(load(out), "loss") == [(1, 0.5)]
+
+
+def test_follow_leaves_out_what_a_restart_has_taken_over(record, run_path, tmp_path):
+    with record() as recorder:
+        for step in range(4):
+            recorder.log("loss", 0, step=step)
+    recorder = record()
+    recorder.log("loss", 1, step=1)
+    recorder.flush()
+    with following(run_path, tmp_path / "out") as process:
+        wait_for(tmp_path / "out", "loss", (1, 1))
+        recorder.close()
+        assert process.wait(120) == 0
+    (path,) = (tmp_path / "out").iterdir()
+    written = [event for event in LegacyEventFileLoader(str(path)).Load() if event.summary.value]
+    assert [event.step for event in written] == [0, 1]
 
 
 def test_ctrl_c_leaves_what_follow_has_read(record, run_path, tmp_path):

@@ -123,12 +123,12 @@ def test_hdf5_gives_every_odd_name_a_group_of_its_own(h5):
 
     draw = random.Random(0)
     for _ in range(2000):
-        letters = [*"/./%7\0é\n", "..", "values", "steps", "records"]
+        letters = [*"/./%7\0é\n", "..", "values", "steps", "records", "payloads"]
         name = "".join(draw.choices(letters, k=draw.randint(1, 6)))
         first, *others = path_of(name).split("/")
         assert unquote(path_of(name)) == name and path_of(name).isprintable()
         assert not {first, *others} & {"", ".", ".."}
-        assert not set(others) & {"values", "steps", "records"}
+        assert not set(others) & {"values", "steps", "records", "payloads"}
 
 
 def test_safetensors_keeps_dtypes_bits_and_names(safetensors_path):

@@ -1,180 +1,150 @@
-"""`tensortap import` of other tools' files, which these tests write as those tools do."""
+"""`tensortap import` of files of arrays, each written by its own library."""
 
-import json
-import os
-from datetime import datetime
-
+import h5py
+import importing
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from command_line import NASTY_NAME, flip_a_bit, is_inert, open_recorder
+from command_line import NASTY_NAME, open_recorder
+from importing import ROWS, MakesAFolder
+from safetensors.numpy import save_file
 
 import tensortap as tt
-from tensortap._commands import run_command
 
-START_NS = 1_700_000_000_123_456_789
-ROWS = np.random.default_rng(0).random((7, 2, 3), np.float32)
+source, do_import = importing.source, importing.do_import  # fixtures
 
 
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "source").mkdir()
-    return tmp_path / "source"
+def save_h5(path, arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
 
 
-@pytest.fixture
-def do_import(tmp_path, source, capsys):
-    """Imports in this process, which has PyTorch loaded. Gives the counts and the warnings."""
-
-    def call(*options, path=source, status=0):
-        arguments = [str(path), str(tmp_path / "run"), "--json", *options]
-        got = run_command("import", arguments)
-        out, err = capsys.readouterr()
-        assert got == status, err
-        assert is_inert(err)
-        return tuple(json.loads(out).values()) if out else None, err
-
-    return call
+SAVERS = {
+    "npz": lambda path, arrays: np.savez(path, **arrays),
+    "pt": lambda path, arrays: torch.save({k: torch.tensor(x) for k, x in arrays.items()}, path),
+    "safetensors": lambda path, arrays: save_file(arrays, path),
+    "h5": save_h5,
+    "npy": lambda path, arrays: np.save(path, *arrays.values()),
+}
 
 
-class Summaries:
-    """One summary writer's folder."""
-
-    def __init__(self, parent, version, suffix="1700000000.host.1.0"):
-        self.old = version == "1.0"
-        self.folder = parent / f"events.out.{'cb' if self.old else 'cs'}events.{suffix}"
-        self.folder.mkdir(parents=True)
-        self.event_file = parent / f"events.out.tfevents.{suffix}"
-        self.event_file.touch()
-        (self.folder / "__metadata__").write_text(json.dumps({"__version__": version}))
-
-    def add(self, name, step, tensor, ns=START_NS):
-        time = ns if self.old else f"{datetime.fromtimestamp(ns / 1e9):%Y-%m-%dT%H:%M:%S.%f}.pt"
-        path = self.folder / "tensors" / name / f"{step}.{time}"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        torch.save({"step": step, "ns_since_epoch": ns, "tensor": tensor}, path)
-        return path
+def save(path, **arrays):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    SAVERS[path.suffix[1:]](path, arrays)
 
 
-@pytest.mark.parametrize("version", ["1.0", 1.1])
-def test_summaries_keep_their_names_steps_times_and_bits(tmp_path, source, do_import, version):
-    tensors = {
-        "layer": torch.from_numpy(ROWS[0]).t(),
-        "layer/out/0": torch.from_numpy(ROWS[1]).bfloat16().requires_grad_(),
-        "number": torch.tensor(7),
-        "strided": torch.arange(6.0)[2::5],
-        "empty": torch.zeros(0, 2),
-        "conjugate": torch.tensor([1 + 2j]).conj(),
-    }
-    summaries = Summaries(source, version)
-    for name, tensor in tensors.items():
-        summaries.add(name, 10, tensor)
-    summaries.add("number", 2, torch.tensor(5), START_NS - 10**9)
-    summaries.add("number", 10, torch.tensor(7), START_NS - 10**6)
+def holds(run, name, steps, rows, **where):
+    found = [run.load(name, step, **where).numpy() for step in steps]
+    return run.steps(name, **where) == list(steps) and np.array_equal(found, rows)
 
-    assert do_import() == ((8, 0, 0), "")
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *(f"rank{{rank}}/act_step_{{step}}.{suffix}" for suffix in SAVERS),
+        "checkpoint-{step}/Rank_{rank:02}/act.npy",
+        "rank-{rank}/{step:06}.npz",
+        "iter{step}.rank{rank}.pt",
+    ],
+)
+def test_paths_give_the_step_and_the_rank(tmp_path, source, do_import, path):
+    for rank in (0, 2):
+        for step in (1, 2, 10):
+            save(source / path.format(rank=rank, step=step), act=ROWS[step % 7] + rank)
+    assert do_import() == ((6, 0, 0), "")
     run = tt.Reader(tmp_path / "run")
-    assert run.names() == sorted(tensors)
-    for name, tensor in tensors.items():
-        record = run.load(name, 10)
-        assert (record.tensor.dtype, record.ns_since_epoch) == (tensor.dtype, START_NS)
-        assert torch.equal(record.tensor, tensor)
-    assert [record.call for record in run.load("number", 10, latest_only=False)] == [0, 1]
-    assert [each.tolist() for each in run.series("number")] == [[2, 10], [5, 7]]
-
-    for path in (source, summaries.folder, summaries.event_file):
-        assert do_import(path=path) == ((0, 8, 0), "")
-    summaries.add("number", 11, torch.tensor(8))
-    assert do_import() == ((1, 8, 0), "")
-    assert run.series("number")[1].tolist() == [5, 7, 8]
+    assert all(holds(run, "act", [1, 2, 10], ROWS[[1, 2, 3]] + r, rank=r) for r in (0, 2))
+    assert run.series("act", "max", rank=0)[0].tolist() == [1, 2, 10]
 
 
-def test_each_summary_folder_is_an_attempt(tmp_path, source, do_import):
-    for value, suffix in enumerate(["1700000000.b", "1700000500.a"]):
-        Summaries(source / "train", 1.1, suffix).add("x", 1, torch.tensor(value), START_NS + value)
-    Summaries(source / "eval", "1.0").add("x", 1, torch.tensor(9))
-    assert do_import() == ((3, 0, 0), "")
+@pytest.mark.parametrize("suffix", SAVERS)
+def test_a_shared_first_dimension_is_steps_with_a_note(tmp_path, source, do_import, suffix):
+    save(source / f"act.{suffix}", act=ROWS)
+    assert "--layout" in do_import()[1]
+    assert holds(tt.Reader(tmp_path / "run"), "act", range(7), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "options", "step"),
+    [
+        ("dump.npz", {"y": ROWS[:5]}, [], 0),
+        ("dump.npz", {}, ["--layout", "snapshot", "--first-step", "4"], 4),
+        ("dump_v2_30.npz", {}, ["--layout", "per-step"], 30),
+        ("dump.npz", {"step": 12}, [], 12),
+        ("model.safetensors", {"fc.weight": ROWS}, [], 0),
+    ],
+)
+def test_other_arrays_are_never_cut(tmp_path, source, do_import, name, other, options, step):
+    save(source / name, x=ROWS, **other)
+    assert do_import(*options, path=source / name)[1] == ""
+    assert holds(tt.Reader(tmp_path / "run"), "x", [step], [ROWS])
+
+
+def test_a_stack_begins_at_the_step_in_its_name(tmp_path, source, do_import):
+    save(source / "step_10.npz", x=ROWS[:3])
+    save(source / "step_13.npz", x=ROWS[3:], y=ROWS[:1])
+    assert do_import("--layout", "stack") == ((8, 0, 0), "")
+    assert holds(tt.Reader(tmp_path / "run"), "x", range(10, 17), ROWS)
+
+
+def test_no_file_hides_another(tmp_path, source, do_import):
+    save(source / "query_step1.npz", x=ROWS[0], only=ROWS[0])
+    save(source / "key_step1.npz", x=ROWS[1])
+    save(source / "key_step1.pt", x=ROWS[2])
+    assert "key_step1.npz has the same names" in do_import(status=1)[1]
     run = tt.Reader(tmp_path / "run")
-    assert [record.numpy() for record in run.load("x", 1, latest_only=False)] == [0, 1]
-    assert run.load("x", 1, mode="validate").numpy() == 9
+    assert run.names() == ["key/x", "only", "query/x"]
+    assert holds(run, "key/x", [1], ROWS[1:2]) and holds(run, "query/x", [1], ROWS[:1])
 
 
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
-
-
-def test_bad_summaries_are_skipped_with_a_warning_each(tmp_path, source, do_import):
-    summaries = Summaries(source, 1.1)
-    summaries.add("good", 0, torch.ones(2))
-    cut = summaries.add("cut", 0, torch.ones(2))
-    cut.write_bytes(cut.read_bytes()[:100])
-    summaries.add("flipped", 0, torch.from_numpy(ROWS[0].copy()))
-    flipped = flip_a_bit(source, "*.pt", ROWS[0].tobytes())
-    (cut.parent / "notes.txt").touch()
-    future = Summaries(source, "2.0", "future")
-    future.add("future", 0, torch.ones(2))
-    unversioned = Summaries(source, 1.1, "unversioned")
-    (unversioned.folder / "__metadata__").write_text("{")
-    bad = [
-        cut,
-        flipped,
-        cut.parent / "notes.txt",
-        future.folder,
-        unversioned.folder,
-        summaries.add("code", 0, MakesAFolder(tmp_path / "made")),
-        summaries.add("text", 0, "no tensor"),
-        summaries.add("__metadata__", 0, torch.ones(2)),
-    ]
+def test_a_checkpoint_is_flattened_and_runs_no_code(tmp_path, source, do_import):
+    weight = torch.from_numpy(ROWS[0]).bfloat16().t()
+    saved = {"model": {"fc.weight": weight}, "layers": [ROWS[1], None], "betas": (0.5, 0.25)}
+    torch.save(saved | {"global_step": 3}, source / "last.pth")
+    torch.save({"x": weight, "config": MakesAFolder(tmp_path / "made")}, source / "code.pt")
+    torch.save(np.array([MakesAFolder(tmp_path / "made")]), source / "objects.pt")
+    np.save(source / "objects.npy", np.array([MakesAFolder(tmp_path / "made")]))
     counts, warnings = do_import(status=1)
-    assert counts == (1, 0, len(bad))
-    assert all(f"{path}: skipped" in warnings for path in bad)
-    assert "unknown version 2.0" in warnings
-    assert not (tmp_path / "made").exists()
-    assert tt.Reader(tmp_path / "run").names() == ["good"]
-
-
-def write_dumps(folder, rows_in_each):
-    for number, rows in enumerate(rows_in_each):
-        arrays = {"model.fc.fwd": rows, "model.fc.bwd.weight": -rows}
-        np.savez(folder / f"act_dumps{f'_{number}' if number else ''}.npz", **arrays)
-
-
-def test_activation_dumps_continue_each_others_steps(tmp_path, source, do_import):
-    rows = np.arange(23.0)
-    write_dumps(source, np.split(rows, range(2, 23, 2)))  # _10 and _11 come after _9
-    assert do_import("--first-step", "1") == ((46, 0, 0), "")
+    assert (counts, (tmp_path / "made").exists()) == ((4, 0, 3), False)
+    assert "Python object" in warnings and "damaged" not in warnings
     run = tt.Reader(tmp_path / "run")
-    steps, values = run.series("model.fc.bwd.weight")
-    assert (steps.tolist(), values.tolist()) == (list(range(1, 24)), (-rows).tolist())
-    assert run.load("model.fc.fwd", 5).seq < run.load("model.fc.bwd.weight", 5).seq
-    assert do_import("--first-step", "1", path=source / "act_dumps_10.npz") == ((0, 4, 0), "")
+    assert torch.equal(run.load("model/fc.weight", 3).tensor, weight)
+    assert holds(run, "layers/0", [3], ROWS[1:2]) and holds(run, "betas", [3], [[0.5, 0.25]])
 
 
-def test_no_value_of_a_damaged_dump_is_imported(tmp_path, source, do_import):
-    write_dumps(source, [ROWS[:3], ROWS[3:6], ROWS[6:]])
-    damaged = flip_a_bit(source, "*.npz", (-ROWS[5]).tobytes())
+def test_numpy_files_of_small_floats(tmp_path, source, do_import):
+    wide, narrow = ROWS.astype(ml_dtypes.bfloat16), ROWS.astype(ml_dtypes.float8_e4m3fn)
+    save(source / "step0.npz", wide=wide, narrow=narrow, __metadata__='{"model": "gpt"}')
     counts, warnings = do_import(status=1)
-    assert counts == (8, 0, 1)
-    assert f"{damaged}: skipped" in warnings
-    run = tt.Reader(tmp_path / "run")
-    assert run.steps("model.fc.fwd") == [0, 1, 2, 6]
-    assert np.array_equal(run.load("model.fc.fwd", 6).numpy(), ROWS[6])
+    assert (counts, "which 8-bit type" in warnings, "damaged" in warnings) == (
+        (1, 0, 2),
+        True,
+        False,
+    )
+    record = tt.Reader(tmp_path / "run").load("wide", 0)
+    assert (record.dtype, record.numpy().tobytes()) == ("bfloat16", wide.tobytes())
 
-    write_dumps(source, [ROWS[:3], ROWS[3:6], ROWS[6:]])
+
+def test_every_file_that_is_passed_over_is_named(tmp_path, source, do_import):
+    save(source / "step1.npz", x=ROWS)
+    (source / "logs").mkdir()
+    (source / "logs/run.log").touch()
+    (source / "loop").symlink_to(source)
+    open_recorder(source / "a run").close()
     counts, warnings = do_import()
-    assert counts == (6, 8, 0)
-    assert "already had later steps" in warnings
+    assert counts == (1, 0, 2)
+    assert all(f"{source / name}: skipped" in warnings for name in ("logs/run.log", "a run"))
+    save(source / "no_number.npz", x=ROWS)
+    (source / "cut.h5").write_bytes(b"\x89HDF")
+    (source / "gone.pt").symlink_to("nowhere")
+    assert do_import("--layout", "per-step", status=1)[0] == (0, 1, 5)
 
 
-def test_steps_after_a_lost_dump_are_called_an_estimate(tmp_path, source, do_import):
-    write_dumps(source, [ROWS[:3], ROWS[3:6], ROWS[6:]])
-    (source / "act_dumps_1.npz").unlink()
-    assert "estimate" in do_import()[1]
-    assert tt.Reader(tmp_path / "run").steps("model.fc.fwd") == [0, 1, 2, 6]
+def test_the_run_may_be_the_folder_that_is_read(tmp_path, do_import):
+    save(tmp_path / "run/rank-0/step1.npz", x=ROWS)
+    assert do_import(path=tmp_path / "run") == ((1, 0, 0), "")
+    assert do_import(path=tmp_path / "run") == ((0, 1, 0), "")
 
 
 def test_any_npz_of_numbers_is_read_as_numpy_reads_it(tmp_path, source, do_import):
@@ -203,7 +173,7 @@ def test_a_source_with_nothing_in_it_makes_no_run(tmp_path, source, do_import):
 
 
 def test_a_rank_that_is_being_recorded_is_refused(tmp_path, source, do_import):
-    write_dumps(source, [ROWS])
+    np.savez(source / "x.npz", x=ROWS, y=ROWS)
     with open_recorder(tmp_path / "run"):
         assert "is being recorded" in do_import(status=2)[1]
     assert do_import()[0] == (14, 0, 0)

@@ -12,11 +12,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "conversions.h"
+#include "tensortap/core/bin_counts.h"
 #include "tensortap/core/clock.h"
+#include "tensortap/core/reducer.h"
 #include "tensortap/core/text.h"
 #include "tensortap/rundir/attempt_files.h"
 #include "tensortap/storage/attempt_writer.h"
@@ -32,14 +35,16 @@ using Bytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::dev
 constexpr std::size_t most_held_bytes = std::size_t{32} << 20U;
 constexpr std::size_t most_held_records = 4096;
 
-detail::NewAttempt begin_attempt(const std::filesystem::path& run, int rank) {
+detail::NewAttempt begin_attempt(const std::filesystem::path& run, int rank,
+                                 std::string_view meta) {
+  detail::check_meta(meta);
   const auto earlier = detail::list_attempts(run, rank);
   if (!earlier.empty() && detail::read_status(run, earlier.back()).state == RunState::running) {
     throw Error(fmt::format(
         "rank {} of {} is being recorded. Wait until it ends, or import into another folder.", rank,
         run.string()));
   }
-  return detail::create_attempt(run, rank, detail::describe_this_process());
+  return detail::create_attempt(run, rank, detail::describe_this_process(), meta);
 }
 
 /// Throws BadValueError for a record that no Recorder would have taken.
@@ -54,36 +59,53 @@ void check(const detail::Piece& piece) {
   const bool negative = std::ranges::any_of(piece.shape, [](auto extent) { return extent < 0; });
   const TensorView tensor{.dtype = piece.dtype, .shape = piece.shape};
   const std::uint64_t size = piece.kind == Kind::stats ? sizeof(Stats) : tensor.byte_count();
-  if (negative || piece.shape.size() > detail::max_dimensions || piece.bytes.size() != size) {
+  const bool has_size = piece.kind <= Kind::stats && piece.layout == detail::Layout::dense;
+  if (negative || piece.shape.size() > detail::max_dimensions ||
+      (has_size && piece.bytes.size() != size)) {
     throw BadValueError("its shape does not fit its values");
+  }
+  try {
+    if (piece.kind == Kind::histogram) detail::BinCounts().add_encoded(piece.bytes);
+    if (is_summary(piece.kind)) detail::decode_summary(piece.kind, piece.bytes);
+  } catch (const DamageError& error) {
+    throw BadValueError(error.what());
   }
 }
 
 /// One new attempt of one rank. Unless `finish` is called, it reads as crashed.
 class ImportedAttempt {
  public:
-  ImportedAttempt(const std::filesystem::path& run, int rank)
-      : attempt_(begin_attempt(run, rank)), writer_(attempt_.folder, {}) {}
+  ImportedAttempt(const std::filesystem::path& run, int rank, const std::string& meta)
+      : attempt_(begin_attempt(run, rank, meta)), writer_(attempt_.folder, {}) {}
 
-  void append(const nb::str& name, const nb::str& mode, bool is_stats, const std::string& dtype,
+  void append(const nb::str& name, const nb::str& mode, const std::string& kind_name,
+              const nb::str& attributes, const std::string& dtype,
               const std::vector<std::int64_t>& shape, std::int64_t step, std::uint32_t call,
-              std::int64_t ns_since_epoch, const Bytes& bytes) {
+              std::int64_t ns_since_epoch, const Bytes& bytes, bool is_masked, bool never_expires) {
     const auto type = detail::parse_dtype(dtype);
     if (!type) throw BadValueError(fmt::format("a run cannot hold the dtype {}", dtype));
+    const auto kind = detail::parse_kind(kind_name);
+    if (!kind)
+      throw BadValueError(
+          fmt::format("only a later tensortap has the kind {}", detail::printable(kind_name)));
     const bool one_element = TensorView{.shape = shape}.element_count() == 1;
-    const auto tensor_series = one_element ? detail::Series::values : detail::Series::tensors;
-    const detail::Piece piece{.name = intern(from_python(name)),
-                              .mode = intern(from_python(mode)),
-                              .kind = is_stats ? Kind::stats : Kind::tensor,
-                              .series = is_stats ? detail::Series::stats : tensor_series,
-                              .dtype = *type,
-                              .shape = shape,
-                              .step = step,
-                              .call = call,
-                              .seq = appended_,
-                              .ns_since_epoch = ns_since_epoch,
-                              .total_size = bytes.size(),
-                              .bytes = std::as_bytes(std::span(bytes.data(), bytes.size()))};
+    const auto tensor_series =
+        one_element || never_expires ? detail::Series::values : detail::Series::tensors;
+    const detail::Piece piece{
+        .name = intern(from_python(name)),
+        .mode = intern(from_python(mode)),
+        .attributes = intern(from_python(attributes)),
+        .kind = *kind,
+        .series = *kind == Kind::tensor ? tensor_series : detail::series_of_reduced(*kind),
+        .dtype = *type,
+        .shape = shape,
+        .layout = is_masked ? detail::Layout::masked : detail::Layout::dense,
+        .step = step,
+        .call = call,
+        .seq = appended_,
+        .ns_since_epoch = ns_since_epoch,
+        .total_size = bytes.size(),
+        .bytes = std::as_bytes(std::span(bytes.data(), bytes.size()))};
     check(piece);
     held_.push_back(bytes);
     held_bytes_ += bytes.size();
@@ -112,6 +134,7 @@ class ImportedAttempt {
 
  private:
   detail::Text intern(std::string text) {
+    if (text.empty()) return {};
     if (texts_.size() >= detail::max_names && !texts_.contains(text)) {
       throw BadValueError(fmt::format("one import takes at most {} names", detail::max_names));
     }
@@ -143,9 +166,10 @@ class ImportedAttempt {
 void bind_import(nb::module_& module) {
   module.def("create_run", &detail::create_run);
   nb::class_<ImportedAttempt>(module, "ImportedAttempt")
-      .def(nb::init<const std::filesystem::path&, int>())
-      .def("append", &ImportedAttempt::append, "name"_a, "mode"_a, "is_stats"_a, "dtype"_a,
-           "shape"_a, "step"_a, "call"_a, "ns_since_epoch"_a, "data"_a)
+      .def(nb::init<const std::filesystem::path&, int, const std::string&>())
+      .def("append", &ImportedAttempt::append, "name"_a, "mode"_a, "kind"_a, "attributes"_a,
+           "dtype"_a, "shape"_a, "step"_a, "call"_a, "ns_since_epoch"_a, "data"_a, "is_masked"_a,
+           "never_expires"_a)
       .def("finish", &ImportedAttempt::finish)
       .def("abandon", &ImportedAttempt::abandon);
 }

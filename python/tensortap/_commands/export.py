@@ -1,55 +1,29 @@
-"""Writes a run's records as files that other tools read."""
+"""Writes a run's records as files that other tools read, or sends them to Weights & Biases."""
 
-import argparse
 import json
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import asdict
 from pathlib import Path
-from types import ModuleType
 
-from tensortap._errors import BadValueError, Error
-from tensortap._exchange.exporting.selection import KINDS, Selection
-from tensortap._reading import Reader
-from tensortap._terminal import (
-    DONE,
-    FINDING,
-    Parser,
-    counted,
-    note,
-    printable,
-    whole_number,
-)
+from tensortap._exchange.exporting import FORMATS, ExportOptions, export_run
+from tensortap._exchange.exporting.options import ALL_STATISTICS
+from tensortap._reading.arguments import KINDS
+from tensortap._terminal import DONE, FINDING, Parser, counted, printable, whole_number
 
 
-@dataclass(frozen=True)
-class _Format:
-    """Its module is formats/<name>_export.py, with `write(selection, options) -> list[Path]`."""
-
-    suffixes: tuple[str, ...]
-    kinds: tuple[str, ...] = KINDS
-    library: str | None = None
-    """What the extra of the format's name installs."""
+def _statistics(text: str) -> tuple[str, ...]:
+    return ALL_STATISTICS if text == "all" else tuple(name.strip() for name in text.split(","))
 
 
-_FORMATS = {
-    "npz": _Format((".npz",)),
-    "hdf5": _Format((".h5", ".hdf5"), library="h5py"),
-    "tensorboard": _Format((), library="tensorboard"),
-    "safetensors": _Format((".safetensors",), ("tensor",)),
-    "parquet": _Format((".parquet",), ("tensor", "stats"), library="pyarrow"),
-    "csv": _Format((".csv",), ("tensor", "stats")),
-}
-
-
-def _parse(argv: list[str]) -> argparse.Namespace:
+def _parser() -> Parser:
     parser = Parser("export", __doc__)
     add = parser.add_argument
     small_number = whole_number(0, 2**31 - 1)
     add("run", metavar="RUN", help="the run's folder")
-    add("out", metavar="OUT", type=Path, help="a file; for npz and tensorboard, a folder")
-    add("--format", choices=_FORMATS, help="by default what OUT's suffix says, or else npz")
+    add("out", metavar="OUT", type=Path, help="a file; for npz, tensorboard and wandb, a folder")
+    add("--format", choices=FORMATS, help="by default what OUT's suffix says; npz if it has none")
     add("--buffer-steps", metavar="N", type=whole_number(1), help="npz: a new file every N steps")
-    add("--follow", action="store_true", help="tensorboard: keep writing until the run ends")
+    add("--follow", action="store_true", help="tensorboard, wandb: go on until the run ends")
+    add("--wait", action="store_true", help="wait for a run that has not begun")
     add(
         "--names",
         metavar="PATTERN",
@@ -57,7 +31,13 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         action="extend",
         help="only the names that match, such as 'act/*'",
     )
-    add("--kind", choices=KINDS, help="only records of this kind")
+    add(
+        "--stats",
+        metavar="STAT,...",
+        type=_statistics,
+        help="only these statistics, such as rms,absmax; or all",
+    )
+    add("--kind", choices=KINDS.values(), help="only records of this kind")
     add("--start", metavar="STEP", type=whole_number(), help="the first step")
     add("--stop", metavar="STEP", type=whole_number(), help="the first step to leave out")
     add("--mode", help="only this mode, such as train or validate")
@@ -65,69 +45,18 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--attempt", metavar="N", type=small_number, help="only this attempt of a resumed run")
     add("--overwrite", action="store_true", help="replace an earlier export in OUT")
     add("--json", action="store_true", help="report in JSON")
-    options = parser.parse_args(argv)
-    by_suffix = (name for name, each in _FORMATS.items() if options.out.suffix in each.suffixes)
-    options.format = options.format or next(by_suffix, "npz")
-    if options.buffer_steps and options.format != "npz":
-        parser.error("--buffer-steps is only for --format npz")
-    if options.follow and options.format != "tensorboard":
-        parser.error("--follow is only for --format tensorboard")
-    if options.kind and options.kind not in _FORMATS[options.format].kinds:
-        parser.error(f"{options.format} holds no {options.kind} records. Use --format hdf5")
-    return options
-
-
-def _writer(name: str) -> ModuleType:
-    try:
-        return import_module(f"tensortap._exchange.exporting.{name}_export")
-    except ImportError as error:
-        if not (library := _FORMATS[name].library):
-            raise
-        if error.name == "google_crc32c":
-            library = "google-crc32c"
-        raise Error(
-            f"--format {name} needs {library} ({error}). Run `pip install {library}`, or install "
-            f"tensortap with the extra [{name}]."
-        ) from error
-
-
-def _note_kinds_left_out(selection: Selection, options: argparse.Namespace) -> None:
-    for kind in KINDS:
-        if options.kind or kind in _FORMATS[options.format].kinds:
-            continue
-        if names := selection.names(kind, options.mode, options.rank):
-            note(
-                f"{options.format} holds no {kind} records, so those of "
-                f"{counted(len(names), 'name')} are left out. --format hdf5 holds every kind."
-            )
+    return parser
 
 
 def main(argv: list[str]) -> int:
-    options = _parse(argv)
-    writer = _writer(options.format)
-    selection = Selection(
-        Reader(options.run),
-        patterns=options.names or ["*"],
-        kinds=[options.kind] if options.kind else _FORMATS[options.format].kinds,
-        start=options.start,
-        stop=options.stop,
-        mode=options.mode,
-        rank=options.rank,
-        attempt=options.attempt,
-    )
-    _note_kinds_left_out(selection, options)
-    if not options.follow and not selection.parts:
-        raise BadValueError(
-            f"there is nothing to export: {options.run} has no such records. "
-            "`tensortap ls` lists a run's names and steps."
-        )
-    files: list[Path] = (writer.follow if options.follow else writer.write)(selection, options)
-
-    if options.json:
-        report = {"files": files, "records": selection.read, "skipped": selection.skipped}
-        print(json.dumps(report, default=str))
+    given = {key: x for key, x in vars(_parser().parse_args(argv)).items() if x is not None}
+    run, as_json = given.pop("run"), given.pop("json")
+    done = export_run(run, ExportOptions(**given))
+    if as_json:
+        print(json.dumps(asdict(done), default=str))
     else:
-        summary = f"Wrote {counted(selection.read, 'record')} to {counted(len(files), 'file')}"
-        skipped = f" ({selection.skipped} skipped for damage)" if selection.skipped else ""
-        print(printable(f"{summary}: {files[0] if len(files) == 1 else options.out}{skipped}"))
-    return FINDING if selection.skipped else DONE
+        summary = f"Wrote {counted(done.records, 'record')} to {counted(len(done.files), 'file')}"
+        where = done.files[0] if len(done.files) == 1 else given["out"]
+        skipped = f" ({done.skipped} skipped for damage)" if done.skipped else ""
+        print(printable(f"{summary}: {where}{skipped}"))
+    return FINDING if done.skipped else DONE

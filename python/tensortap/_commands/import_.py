@@ -1,33 +1,22 @@
-"""Reads .npz files and Cerebras tensor summaries into a run, which it creates if need be."""
+"""Reads tensor files or a Cerebras Model Zoo folder into a run, which it creates if need be."""
 
-import argparse
 import json
-from pathlib import Path
 
-from tensortap._errors import BadValueError
-from tensortap._exchange.importing import cerebras_summaries, npz_import
-from tensortap._exchange.importing.destination import Destination
-from tensortap._exchange.importing.source import Defaults, SourceFile, Unreadable
-from tensortap._terminal import (
-    DONE,
-    FINDING,
-    Parser,
-    Progress,
-    counted,
-    note,
-    printable,
-    whole_number,
-)
-
-# Each has `find(source, defaults) -> Iterator[SourceFile]`.
-_FORMATS = (cerebras_summaries, npz_import)
+from tensortap._exchange.importing import LAYOUTS, ImportOptions, import_files
+from tensortap._terminal import DONE, FINDING, Parser, counted, printable, whole_number
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
+def _parser() -> Parser:
     parser = Parser("import", __doc__)
     add = parser.add_argument
-    add("source", metavar="SOURCE", type=Path, help="a file, or a folder to search")
-    add("run", metavar="RUN", type=Path, help="the run's folder")
+    add("source", metavar="SOURCE", help="a file, or a folder to search")
+    add("run", metavar="RUN", help="the run's folder")
+    add(
+        "--layout",
+        choices=LAYOUTS,
+        help="a file's first dimension is steps, a file is one step, or its name has the step "
+        "(default: what its name and shapes suggest)",
+    )
     add("--mode", help="the mode, where the files state none (default: train)")
     add(
         "--rank",
@@ -40,63 +29,24 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "--first-step",
         metavar="STEP",
         type=whole_number(-(2**62), 2**62),
-        default=0,
-        help="the step of the first row, where the files state none (default: 0)",
+        help="the step of the first row or of a snapshot, where the files state none (default: 0, "
+        "and for a Model Zoo's dumps the job's first step)",
     )
     add("--json", action="store_true", help="report in JSON")
-    return parser.parse_args(argv)
-
-
-def _find_files(source: Path, defaults: Defaults) -> list[SourceFile]:
-    if not source.exists():
-        raise BadValueError(f"{source} does not exist.")
-    files = [file for reader in _FORMATS for file in reader.find(source, defaults)]
-    if not files:
-        raise BadValueError(
-            f"{source} holds nothing to import. Give an .npz file, or a folder with .npz files "
-            "or with Cerebras summaries (events.out.cbevents.* or events.out.csevents.*)."
-        )
-    return files
-
-
-def _import_file(file: SourceFile, destination: Destination, progress: Progress) -> int:
-    """Returns how many files or entries it skipped, with a warning for each."""
-    problems = []
-    try:
-        for item in file.read():
-            if isinstance(item, Unreadable):
-                problems.append(str(item))
-                continue
-            try:
-                destination.add(item, file.history)
-            except (BadValueError, UnicodeError) as error:
-                problems.append(f"{item.name[:100]!r}: {error}")
-            progress.advance(item.share)
-    except Unreadable as error:
-        problems.append(str(error))
-    for problem in dict.fromkeys(problems):
-        note(f"warning: {file.path}: skipped: {problem}")
-    return len(set(problems))
+    return parser
 
 
 def main(argv: list[str]) -> int:
-    options = _parse(argv)
-    files = _find_files(options.source, Defaults(options.mode, options.rank, options.first_step))
-    with Destination(options.run) as destination, Progress("importing", len(files)) as progress:
-        skipped = sum(_import_file(file, destination, progress) for file in files)
-
-    if destination.steps_back:
-        note(
-            f"{options.run} already had later steps of {destination.steps_back!r}. They still "
-            "load, but curves take this import for a rollback and leave them out. For one "
-            "history, import all the files at once into a new run."
-        )
-    imported, present = destination.added, destination.present
-    if options.json:
-        print(json.dumps({"imported": imported, "already_present": present, "skipped": skipped}))
+    given = vars(_parser().parse_args(argv))
+    source, run, as_json = given.pop("source"), given.pop("run"), given.pop("json")
+    done = import_files(source, run, ImportOptions(**given))
+    if as_json:
+        counts = ("imported", "already_present", "skipped")
+        print(json.dumps({count: getattr(done, count) for count in counts}))
     else:
-        line = f"Imported {counted(imported, 'record')} into {options.run}"
-        line += f", which had {present} already" if present else ""
-        line += f". Skipped {skipped} that could not be read." if skipped else "."
-        print(printable(line))
-    return FINDING if skipped else DONE
+        line = f"Imported {counted(done.imported, 'record')} into {run}"
+        line += f", which had {done.already_present} already" if done.already_present else ""
+        line += f". Skipped {done.skipped}" if done.skipped else ""
+        line += f", of which {done.unreadable} could not be read" if done.unreadable else ""
+        print(printable(f"{line}."))
+    return FINDING if done.unreadable else DONE

@@ -1,1 +1,1 @@
-"""Other tools' files: a module for each format and direction, and what they share."""
+"""Other tools' files: `exporting.export_run`, `importing.import_files`, and what they share."""

@@ -1,15 +1,15 @@
 """Files that get their names only once the whole export is written."""
 
-import argparse
 import os
 import signal
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
 from uuid import uuid4
 
 from tensortap._errors import BadValueError
+from tensortap._exchange.exporting.options import ExportOptions
 
 
 class Drafts:
@@ -23,6 +23,7 @@ class Drafts:
             number
             for number in (signal.SIGTERM, signal.SIGHUP)
             if signal.getsignal(number) == signal.SIG_DFL
+            and threading.current_thread() is threading.main_thread()
         ]
 
     def add(self, path: Path) -> Path:
@@ -33,7 +34,7 @@ class Drafts:
         self._drafts[path] = path.with_name(f".tensortap-{uuid4().hex}.part")
         return self._drafts[path]
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Drafts":
         for number in self._signals:
             signal.signal(number, self._die)
         return self
@@ -65,7 +66,7 @@ class Drafts:
         signal.raise_signal(number)
 
 
-def check_may_replace(earlier: Sequence[Path], options: argparse.Namespace) -> None:
+def check_may_replace(earlier: Sequence[Path], options: ExportOptions) -> None:
     for path in earlier:
         if not path.is_file():
             raise BadValueError(f"{path} is a folder or a device. Give the name of a file.")
@@ -74,7 +75,7 @@ def check_may_replace(earlier: Sequence[Path], options: argparse.Namespace) -> N
 
 
 @contextmanager
-def draft_of_out(options: argparse.Namespace) -> Iterator[Path]:
+def draft_of_out(options: ExportOptions) -> Iterator[Path]:
     """For the formats whose OUT is one file."""
     check_may_replace([options.out] if options.out.exists() else [], options)
     with Drafts() as drafts:

@@ -1,43 +1,32 @@
 """Writes one HDF5 file of ordinary shaped datasets. docs/export-formats.md has the layout."""
 
-import argparse
 import io
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
-from tensortap._exchange import npz_layout
+from tensortap._exchange import layout
 from tensortap._exchange.escaping import Labels, escape
+from tensortap._exchange.exporting.contents import Contents, spools_in
 from tensortap._exchange.exporting.drafts import draft_of_out
+from tensortap._exchange.exporting.options import ExportOptions
 from tensortap._exchange.exporting.selection import Selection
-from tensortap._exchange.exporting.spool import BLOCK_BYTES, MOST_DIMENSIONS, Spool, Spooled
-from tensortap._reading import Record
-from tensortap._terminal import Progress, printable
+from tensortap._exchange.exporting.spool import BLOCK_BYTES, MOST_DIMENSIONS, Spooled
+from tensortap._terminal import printable
 
-_VERSION = 1
-_FOLDERS = {"tensor": "tensors", "stats": "stats", "histogram": "histograms"}
-_IDENTITY = [
-    ("step", "<i8"),
-    ("call", "<u4"),
-    ("attempt", "<u4"),
-    ("seq", "<u8"),
-    ("ns_since_epoch", "<i8"),
-]
-_TENSOR_ROW = np.dtype([*_IDENTITY, ("lossy", "?")])
-_STATS_ROW = np.dtype(_IDENTITY + npz_layout.STATISTICS)
+_FOLDERS = {"tensor": "tensors", "histogram": "histograms"}  # any other has its kind's name
 
 _UNSAFE = re.compile(
     r"""%
       | ^/ | /\Z | /(?=/)                             # an empty part of a path
       | (?<![^/])\.(?=\.?(?:/|\Z))                    # a part that is . or ..
-      | (?<=/)(?=(?:values|steps|records)(?:/|\Z)).   # a dataset of the name before the slash
+      | (?<=/)(?=(?:values|steps|records|payloads)(?:/|\Z)).  # a dataset of the name before it
     """,
     re.VERBOSE,
 )
@@ -47,20 +36,7 @@ def path_of(name: str) -> str:
     return escape(name, _UNSAFE)
 
 
-def _identity(record: Record) -> tuple[int, ...]:
-    return record.step, record.call, record.attempt, record.seq, record.ns_since_epoch
-
-
-def _tensor_row(record: Record) -> NDArray[Any]:
-    return np.array((*_identity(record), record.lossy), _TENSOR_ROW)
-
-
-def _stats_row(record: Record) -> NDArray[Any]:
-    values = (getattr(record.stats, field) for field, _ in npz_layout.STATISTICS)
-    return np.array([(*_identity(record), *values)], _STATS_ROW)
-
-
-def _add_dataset(parent: h5py.Group, path: str, array: Spooled, spool: Spool) -> None:
+def _add_dataset(parent: h5py.Group, path: str, array: Spooled) -> None:
     fits = len(array.shape) <= MOST_DIMENSIONS
     shape = array.shape if fits else (math.prod(array.shape),)
     dataset = parent.create_dataset(path, shape, array.dtype)
@@ -72,30 +48,12 @@ def _add_dataset(parent: h5py.Group, path: str, array: Spooled, spool: Spool) ->
         return
     row_bytes = math.prod(shape[1:]) * array.dtype.itemsize
     rows = max(BLOCK_BYTES // row_bytes, 1)
-    for number, block in enumerate(spool.blocks(array, rows * row_bytes)):
+    for number, block in enumerate(array.blocks(rows * row_bytes)):
         values = np.frombuffer(block, array.dtype)
         if shape:
             dataset[number * rows : (number + 1) * rows] = values.reshape(-1, *shape[1:])
         else:
             dataset[()] = values.reshape(())
-
-
-def _add_curve(
-    root: h5py.Group, name: str, kind: str, records: Iterable[Record], spool: Spool
-) -> None:
-    path = f"{_FOLDERS[kind]}/{path_of(name)}"
-    if kind != "tensor":
-        rows_of = _stats_row if kind == "stats" else npz_layout.histogram_rows
-        if table := spool.add_table(map(rows_of, records)):
-            _add_dataset(root, f"{path}/values", table, spool)
-    elif tensors := spool.add_tensors(records, npz_layout.plain_values, _tensor_row):
-        if stack := tensors.stacked():
-            _add_dataset(root, f"{path}/values", stack, spool)
-        else:
-            for row, tensor in enumerate(tensors.each()):
-                _add_dataset(root, f"{path}/values/{row}", tensor, spool)
-        root[f"{path}/steps"] = tensors.rows["step"]
-        root[f"{path}/records"] = tensors.rows
 
 
 class _Output(io.FileIO):
@@ -133,22 +91,23 @@ def _new_file(output: _Output) -> Iterator[h5py.File]:
         output.check()
 
 
-def write(selection: Selection, options: argparse.Namespace) -> list[Path]:
-    labels = Labels()
+def write(selection: Selection, options: ExportOptions) -> list[Path]:
+    labels, contents = Labels(), Contents(selection)
     with (
         draft_of_out(options) as draft,
         _Output(draft, "w+") as output,
         _new_file(output) as file,
-        Progress("exporting", selection.total) as progress,
     ):
-        file.attrs.update(format=npz_layout.FORMAT, version=_VERSION)
+        file.attrs.update(format=layout.FORMAT, version=layout.VERSION)
         for part in selection.parts:
-            root = file
-            if part is not selection.main_part:
-                root = file.create_group(labels.of(part.mode, part.rank))
-            root.attrs.update(mode=printable(part.mode), rank=part.rank)
+            place = part.mode, part.rank
+            root = "" if place == selection.main else f"{labels.of(*place)}/"
+            file.require_group(f"/{root}").attrs.update(mode=printable(part.mode), rank=part.rank)
             for name, kind in part.curves:
-                with Spool(draft.parent) as spool:
-                    _add_curve(root, name, kind, selection.curve(part, name, kind, progress), spool)
+                keys = layout.Keys(f"{root}{_FOLDERS.get(kind, kind)}/{path_of(name)}", nested=True)
+                with spools_in(draft.parent) as spools:
+                    for key, array in contents.add(part, (name, kind), keys, spools):
+                        _add_dataset(file, key, array)
                 output.check()
+        file[layout.METADATA] = contents.metadata(*selection.main)
     return [options.out]

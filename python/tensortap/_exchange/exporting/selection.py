@@ -1,22 +1,31 @@
-"""The records that `tensortap export` hands to a format."""
+"""The records that an export hands to a format. The Reader decides which of them count."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import TypeVar
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tensortap._errors import DamageError
-from tensortap._exchange.exporting.read_ahead import ReadAhead, Span
-from tensortap._reading import Reader, Record
+from tensortap._exchange.exporting.options import ExportOptions
+from tensortap._exchange.layout import COUNTS, STATISTICS
+from tensortap._reading import Reader, Record, Stats
+from tensortap._reading.arguments import KINDS
 from tensortap._reading.follower import Follower
 from tensortap._reading.reader import records_at
+from tensortap._reading.table import RecordTable, record_table
 from tensortap._terminal import Progress, note
 
-_Summary = TypeVar("_Summary")
+_Answer = TypeVar("_Answer")
 
-KINDS = ("tensor", "stats", "histogram")
-_NO_NAME = "__metadata__"  # reserved, so no record has it
+_MOST_ROWS = 1 << 19  # 80 MiB
+_ROWS_AS_OBJECTS = 1 << 10
+_EXACT_AS_DOUBLES = ("float64", "float32", "float16", "int32")
 
 
 @dataclass(frozen=True)
@@ -29,179 +38,245 @@ class Part:
     """The sorted pairs of name and kind."""
     steps: list[int]
     """The sorted steps at which any of them has a record."""
+    size: int
+    """How many steps the curves have together."""
 
-    @cached_property
-    def names(self) -> dict[str, list[str]]:
-        """The sorted names of each kind."""
-        return {kind: [name for name, its in self.curves if its == kind] for kind in KINDS}
+
+def after(step: int) -> int | None:
+    """The `stop` of a query whose last step is `step`."""
+    return step + 1 if step < 2**63 - 1 else None
 
 
 class Selection:
     """A run, narrowed by the user's filters."""
 
-    def __init__(
-        self,
-        reader: Reader,
-        *,
-        patterns: Sequence[str],
-        kinds: Sequence[str],
-        start: int | None,
-        stop: int | None,
-        mode: str | None,
-        rank: int | None,
-        attempt: int | None,
-    ) -> None:
+    def __init__(self, reader: Reader, options: ExportOptions, kinds: Sequence[str]) -> None:
         self.reader = reader
-        self._patterns = patterns
-        self._kinds = kinds
-        self._start = start
-        self._stop = stop
-        self._mode = mode
-        self._rank = rank
-        self._attempt = attempt
-        self._latest_attempt: dict[tuple[str, int, str, str], int] = {}
-        self._ahead = {kind: ReadAhead(reader) for kind in kinds}
-        self.total = 0
-        """How many steps the curves of `parts` have together, for the progress bar."""
+        self.options = options
+        self.kinds = kinds
+        self.progress: Progress | None = None
         self.read = 0
-        self.skipped = 0
+        self._damage: set[str] = set()
+        self._steps_looked_up = 0
+
+    @property
+    def skipped(self) -> int:
+        return len(self._damage)
 
     @cached_property
     def parts(self) -> list[Part]:
         """The steps that the run has when this is first asked."""
-        ranks = self.reader.ranks() if self._rank is None else [self._rank]
-        for rank in ranks:
-            self._report_lost_segments(rank)
-        modes = self.reader.modes() if self._mode is None else [self._mode]
+        ranks = self.reader.ranks() if self.options.rank is None else [self.options.rank]
+        modes = self.reader.modes() if self.options.mode is None else [self.options.mode]
+        self._report_lost_segments()
         parts = (self._survey(mode, rank) for mode in modes for rank in ranks)
         return [part for part in parts if part.steps]
 
     @cached_property
-    def main_part(self) -> Part:
-        """The one that needs no label, chosen as the Reader's defaults are."""
-        return min(self.parts, key=lambda part: (part.mode != "train", part.mode, part.rank))
+    def main(self) -> tuple[str, int]:
+        """The mode and rank that need no label, chosen as the Reader's defaults are."""
+        if self.options.follow:  # what is there does not decide: a job may begin with validation
+            return self.options.mode or "train", self.options.rank or 0
+        return min((part.mode != "train", part.mode, part.rank) for part in self.parts)[1:]
 
     def names(self, kind: str, mode: str | None, rank: int | None) -> set[str]:
+        attempt = self.options.attempt
         return {
             name
-            for pattern in self._patterns
-            for name in self.reader.names(
-                pattern, kind, mode=mode, rank=rank, attempt=self._attempt
-            )
+            for pattern in self.options.names
+            for name in self.reader.names(pattern, kind, mode=mode, rank=rank, attempt=attempt)
         }
 
-    def curve(self, part: Part, name: str, kind: str, progress: Progress) -> Iterator[Record]:
-        return self.records(part, name, kind, part.steps[0], part.steps[-1], progress)
+    def tables(
+        self,
+        part: Part,
+        curve: tuple[str, str] | None = None,
+        steps: list[int] | None = None,
+        stats: Sequence[str] = STATISTICS,
+    ) -> Iterator[tuple[RecordTable, NDArray[np.bool_]]]:
+        """All of `part`, or one curve of it, as many steps at a time as fit in memory.
+
+        Each table comes with which of its rows are selected.
+        """
+        names = [curve[0]] if curve else list({name for name, _ in part.curves})
+        kind = curve[1] if curve else self.options.kind
+        codes = [code for code, each in KINDS.items() if each in self.kinds]
+        steps = steps or part.steps
+        place, width = 0, max(_MOST_ROWS * 3 // 4 // len(names), 1)
+        while place < len(steps):
+            width = min(width, len(steps) - place)
+            table = record_table(
+                self.reader,
+                names,
+                kind,
+                mode=part.mode,
+                rank=part.rank,
+                attempt=self.options.attempt,
+                start=steps[place],
+                stop=after(steps[place + width - 1]),
+                stats=stats,
+                most=_MOST_ROWS if width > 1 else None,
+                skip_damage=True,
+            )
+            if table is None:
+                width //= 2
+                continue
+            for damage in table.damage:
+                self._skip("records", damage)
+            selected = np.isin(table.kind, codes)
+            self.read += int(selected.sum())
+            self._steps_looked_up = 0
+            yield table, selected
+            self._advance(int((selected & (table.call == 0)).sum()) - self._steps_looked_up)
+            place += width
+            width = max(min(width * _MOST_ROWS * 3 // 4 // max(len(table), 1), 16 * width), 1)
 
     def records(
-        self, part: Part, name: str, kind: str, first: int, last: int, progress: Progress
+        self, part: Part, curve: tuple[str, str] | None = None, steps: list[int] | None = None
     ) -> Iterator[Record]:
-        """One history, as a curve has, with every call. Ask for a name's steps in rising order."""
-        mode, rank, attempt = part.mode, part.rank, self._attempt
-        curve = mode, rank, name, kind
-        if curve not in self._latest_attempt:
-            self._latest_attempt[curve] = self._attempt_before_start(part, name, kind)
-        span = Span(kind, mode, rank, attempt, first, last)
-        for step, found in self._ahead[kind].steps(name, span, part.names[kind]):
-            progress.advance()
-            if found is None:
-                try:
-                    found = records_at(
-                        self.reader, name, kind, step, mode=mode, rank=rank, attempt=attempt
-                    )
-                except DamageError as error:
-                    self._skip(f"step {step} of {name!r}", error)
-                    continue
-            latest = max(self._latest_attempt[curve], found[-1].attempt if found else 0)
-            self._latest_attempt[curve] = latest
-            for record in found:
-                if record.attempt == latest:
-                    self.read += 1
-                    yield record
+        """The same as whole records, by step, name, kind and call."""
+        for table, selected in self.tables(part, curve, steps):
+            rows = np.lexsort((table.call, table.kind, table.name, table.step))
+            rows = rows[selected[rows]]
+            in_table = zip(rows.tolist(), _from_table(part, table, rows), strict=True)
+            for missing, group in groupby(in_table, lambda pair: pair[1] is None):
+                if missing:
+                    found = self.look_up(part, table, [row for row, _ in group])
+                    yield from map(itemgetter(1), found)
+                else:
+                    yield from map(itemgetter(1), group)
 
-    def follow(self, patience: float) -> Iterator[Record | None]:
-        """Every attempt's records until the run ends. None fills waits of `patience` seconds."""
+    def look_up(
+        self, part: Part, table: RecordTable, rows: Sequence[int]
+    ) -> Iterator[tuple[int, Record]]:
+        """The rows that can still be read, with their payloads, one step of one name at a time."""
+
+        def place_of(row: int) -> tuple[str, str, int, int]:
+            name, kind = table.names[table.name[row]], KINDS[int(table.kind[row])]
+            return name, kind, int(table.step[row]), int(table.attempt[row])
+
+        for (name, kind, step, attempt), group in groupby(rows, place_of):
+            try:
+                found = records_at(
+                    self.reader, name, kind, step, mode=part.mode, rank=part.rank, attempt=attempt
+                )
+            except DamageError as error:
+                self._skip(f"step {step} of {name!r}", str(error))
+                found = []
+            by_seq = {record.seq: record for record in found}
+            for row in group:
+                if (record := by_seq.get(int(table.seq[row]))) is None:
+                    self.read -= 1
+                else:
+                    yield row, record
+            self._steps_looked_up += 1
+            self._advance(1)
+
+    def follow(self, patience: float, first_attempts: dict[int, int]) -> Iterator[Record | None]:
+        """Each rank's records from that attempt on, until the run ends.
+
+        None fills waits of `patience` seconds.
+        """
+        options = self.options
         follower = self.reader.follow(
-            self._patterns[0] if len(self._patterns) == 1 else "*",
+            options.names[0] if len(options.names) == 1 else "*",
             patience,
             from_start=True,
-            kind=self._kinds[0] if len(self._kinds) == 1 else None,
-            mode=self._mode,
-            rank=self._rank,
-            attempt=self._attempt,
+            kind=options.kind,
+            mode=options.mode,
+            rank=options.rank,
+            attempt=options.attempt,
         )
         assert isinstance(follower, Follower)
         while not follower.ended:
             try:
                 record = next(follower, None)
             except DamageError as error:
-                self._skip("a record", error)
+                self._skip("a record", str(error))
                 continue
-            wanted = record is not None and self._wants(record)
+            wanted = (
+                record is not None
+                and record.attempt >= first_attempts.get(record.rank, 0)
+                and (options.start is None or record.step >= options.start)
+                and (options.stop is None or record.step < options.stop)
+                and any(fnmatchcase(record.name, pattern) for pattern in options.names)
+            )
             self.read += wanted
             yield record if wanted else None
 
-    def summary(
-        self, ask: Callable[..., _Summary | None], record: Record, call: int | None = None
-    ) -> _Summary | None:
-        """`Reader.stats` or `Reader.histogram` at the record's step, of one call or of all."""
-        name, step = record.name, record.step
+    def ask(
+        self, question: Callable[..., _Answer], record: Record, *arguments: Any, **keywords: Any
+    ) -> _Answer | None:
+        """A Reader's answer about the record's name, mode, rank and attempt. None for damage."""
+        where = {"mode": record.mode, "rank": record.rank, "attempt": record.attempt}
         try:
-            return ask(
-                name, step, mode=record.mode, rank=record.rank, call=call, attempt=record.attempt
-            )
+            return question(record.name, *arguments, **where, **keywords)
         except DamageError as error:
-            self._skip(f"step {step} of {name!r}", error)
+            self._skip(f"step {record.step} of {record.name!r}", str(error))
             return None
 
-    def _wants(self, record: Record) -> bool:
-        return (
-            record.kind in self._kinds
-            and (self._start is None or record.step >= self._start)
-            and (self._stop is None or record.step < self._stop)
-            and any(fnmatchcase(record.name, pattern) for pattern in self._patterns)
+    def _advance(self, steps: int) -> None:
+        if self.progress and steps > 0:
+            self.progress.advance(steps)
+
+    def _skip(self, what: str, damage: str) -> None:
+        if damage not in self._damage:
+            self._damage.add(damage)
+            note(f"warning: skipped {what}: {damage}")
+
+    def _report_lost_segments(self) -> None:
+        """Lists of names and steps leave out what a lost segment held, whereas any scan tells."""
+        options = self.options
+        table = record_table(
+            self.reader,
+            ["__metadata__"],  # reserved, so no record has it
+            options.kind,
+            rank=options.rank,
+            attempt=options.attempt,
+            start=options.start,
+            stop=options.stop,
+            skip_damage=True,
         )
-
-    def _skip(self, what: str, error: DamageError) -> None:
-        note(f"warning: skipped {what}: {error}")
-        self.skipped += 1
-
-    @cached_property
-    def _last_attempts(self) -> dict[int, int]:
-        return {status.rank: status.attempt for status in self.reader.status().ranks}
-
-    def _attempt_before_start(self, part: Part, name: str, kind: str) -> int:
-        """A rollback to a step before --start hides the earlier attempts' steps after it too."""
-        if self._start is None or self._attempt is not None:
-            return 0
-        for attempt in range(self._last_attempts.get(part.rank, 0), 0, -1):
-            if self.reader.steps(
-                name, kind, stop=self._start, mode=part.mode, rank=part.rank, attempt=attempt
-            ):
-                return attempt
-        return 0
-
-    def _report_lost_segments(self, rank: int) -> None:
-        """Lists leave out what a lost segment held, whereas the curve of any name raises."""
-        start, stop, attempt = self._start, self._stop, self._attempt
-        try:
-            self.reader.series(
-                _NO_NAME, "count", start, stop, mode="train", rank=rank, attempt=attempt
-            )
-        except DamageError as error:
-            note(f"warning: the export may be incomplete: {error}")
-            self.skipped += 1
+        assert table is not None
+        for damage in table.damage:
+            self._skip("records", damage)
 
     def _survey(self, mode: str, rank: int) -> Part:
-        matches = {(name, kind) for kind in self._kinds for name in self.names(kind, mode, rank)}
-        curves = []
+        start, stop, attempt = self.options.start, self.options.stop, self.options.attempt
+        matches = {(name, kind) for kind in self.kinds for name in self.names(kind, mode, rank)}
+        curves, size = [], 0
         all_steps: set[int] = set()
         for name, kind in sorted(matches):
-            steps = self.reader.steps(
-                name, kind, self._start, self._stop, mode=mode, rank=rank, attempt=self._attempt
-            )
-            if steps:
+            if steps := self.reader.steps(
+                name, kind, start, stop, mode=mode, rank=rank, attempt=attempt
+            ):
                 curves.append((name, kind))
                 all_steps.update(steps)
-                self.total += len(steps)
-        return Part(mode, rank, curves, sorted(all_steps))
+                size += len(steps)
+        return Part(mode, rank, curves, sorted(all_steps), size)
+
+
+def _from_table(part: Part, table: RecordTable, rows: NDArray[np.intp]) -> Iterator[Record | None]:
+    """Statistics and most numbers need no look-up. None for the rows that do."""
+    columns = (table.name, table.kind, table.type, table.step, table.value, table.lossy)
+    identity = (table.call, table.attempt, table.seq, table.ns_since_epoch)
+    for start in range(0, len(rows), _ROWS_AS_OBJECTS):
+        some = rows[start : start + _ROWS_AS_OBJECTS]
+        for (name, kind, number, step, value, lossy), rest, stats in zip(
+            zip(*(column[some].tolist() for column in columns), strict=True),
+            zip(*(column[some].tolist() for column in identity), strict=True),
+            zip(*(table.stats[field][some].tolist() for field in STATISTICS), strict=True),
+            strict=True,
+        ):
+            dtype, shape, attributes = table.types[number]
+            head = table.names[name], KINDS[kind], step, part.mode, part.rank, *rest, dtype, shape
+            if KINDS[kind] == "stats":
+                fields = *map(int, stats[: len(COUNTS)]), *stats[len(COUNTS) :]
+                yield Record(*head, False, Stats(*fields), _attributes=attributes)
+            elif value == value and (
+                dtype in _EXACT_AS_DOUBLES or (dtype == "int64" and abs(value) < 2**53)
+            ):
+                data = np.array([value], dtype).view(np.uint8)
+                yield Record(*head, lossy, _attributes=attributes, _bytes=data)
+            else:
+                yield None

@@ -1,20 +1,22 @@
-"""The run that `tensortap import` adds to."""
+"""The run that an import adds to."""
 
+import json
+import math
 import time
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensortap import _reader_ext
 from tensortap._errors import DamageError
-from tensortap._exchange.importing.source import Item, stats_payload
+from tensortap._exchange.importing.source import Item, as_bytes, stats_payload
 from tensortap._reading import Reader, Record
 from tensortap._reading.reader import records_at
 
 _Curve = tuple[str, str, str, int]  # name, kind, mode, rank
+_Place = tuple[str, str, int, int]  # name, mode, step, call
 
 
 def _is_copy(item: Item, record: Record) -> bool:
@@ -24,7 +26,8 @@ def _is_copy(item: Item, record: Record) -> bool:
         return False
     if record.stats is not None:
         return np.array_equal(item.data, stats_payload(partial(getattr, record.stats)))
-    return np.array_equal(item.data, record.numpy().reshape(-1).view(np.uint8))
+    stored = as_bytes(record.numpy()) if record.kind == "tensor" else record._bytes
+    return stored is not None and np.array_equal(item.data, stored)
 
 
 class Destination:
@@ -37,13 +40,14 @@ class Destination:
         self._open_for: tuple[str, int] | None = None
         # What the run held when the open history began, as each name comes up.
         self._earlier_steps: dict[_Curve, NDArray[np.int64]] = {}
+        self._masks: dict[_Place, NDArray[np.uint8]] = {}  # the open attempt's, as bits
         self._had_records = bool(self._reader.names())
         self.added = 0
         self.present = 0
         self.steps_back: str | None = None
         """A name that got a step below the latest that it had before this import."""
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Destination":
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -65,19 +69,38 @@ class Destination:
         if self._had_records and steps.size and steps[-1] > item.step:
             self.steps_back = item.name
         if self._open is None:
-            self._open = _reader_ext.ImportedAttempt(self._reader.path, item.rank)
+            self._open = _reader_ext.ImportedAttempt(self._reader.path, item.rank, item.meta)
+        is_mask = item.name.startswith("mask/") and (item.kind, item.dtype) == ("tensor", "bool")
+        masked = self._under_mask(item)
         self._open.append(
             name=item.name,
             mode=item.mode,
-            is_stats=item.kind == "stats",
+            kind=item.kind,
+            attributes=item.attributes,
             dtype=item.dtype,
             shape=item.shape,
             step=item.step,
             call=item.call,
             ns_since_epoch=time.time_ns() if item.ns_since_epoch is None else item.ns_since_epoch,
-            data=item.data,
+            data=item.data if masked is None else masked,
+            is_masked=masked is not None,
+            never_expires=is_mask,
         )
+        if is_mask:
+            self._masks[item.name, item.mode, item.step, item.call] = np.packbits(item.data)
         self.added += 1
+
+    def _under_mask(self, item: Item) -> NDArray[np.uint8] | None:
+        """A selective gradient's stored elements, if its mask is in this attempt too."""
+        if item.kind != "tensor" or not self._masks or not item.attributes:
+            return None
+        try:
+            mask = json.loads(item.attributes)["mask"]
+            bits = self._masks[mask["name"], mask["mode"], mask["step"], mask["call"]]
+            elements = item.data.reshape(math.prod(item.shape), -1)
+        except (ValueError, KeyError, TypeError):
+            return None
+        return as_bytes(elements[np.unpackbits(bits, count=len(elements)).view(bool)])
 
     def _steps_before(self, item: Item) -> NDArray[np.int64]:
         curve = item.name, item.kind, item.mode, item.rank
@@ -100,3 +123,4 @@ class Destination:
             self._open.finish()
         self._open = None
         self._earlier_steps.clear()
+        self._masks.clear()

@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 from tensortap._exchange.importing.source import Unreadable
 
 
-class Entry:
-    """One array, read from its start on. It unpickles nothing."""
+def check_zip(archive: zipfile.ZipFile) -> None:
+    if (damaged := archive.testzip()) is not None:
+        raise Unreadable(f"it is damaged: {damaged!r} fails its checksum")
 
-    def __init__(self, archive: zipfile.ZipFile, key: str) -> None:
-        info = archive.getinfo(f"{key}.npy")
+
+class NpzEntry:
+    """One array, best read from its start on. It unpickles nothing."""
+
+    def __init__(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> None:
         self._stream: IO[bytes] = archive.open(info)
         if np.lib.format.read_magic(self._stream) == (1, 0):
             header = np.lib.format.read_array_header_1_0(self._stream)
@@ -23,25 +27,26 @@ class Entry:
             header = np.lib.format.read_array_header_2_0(self._stream)
         self.shape: tuple[int, ...] = header[0]
         self._by_columns = header[1]
-        self._stored = header[2]
-        if self._stored.hasobject:
-            raise Unreadable(f"{key!r} holds pickled objects")
-        size = math.prod(self.shape) * self._stored.itemsize
-        if min(self.shape, default=0) < 0 or size != info.file_size - self._stream.tell():
-            raise Unreadable(f"the shape of {key!r} does not fit its size")
-        self.dtype = self._stored.newbyteorder("=")
+        self.dtype = header[2]
+        self._start = self._stream.tell()
+        if self.dtype.hasobject:
+            raise Unreadable("it holds pickled objects")
+        size = math.prod(self.shape) * self.dtype.itemsize
+        if min(self.shape, default=0) < 0 or size != info.file_size - self._start:
+            raise Unreadable("its shape does not fit its size")
 
-    def take(self, count: int) -> NDArray[Any]:
-        """The next `count` elements, in row-major order and this machine's byte order."""
+    def __getitem__(self, rows: slice | tuple[()]) -> NDArray[Any]:
+        """Consecutive rows, or with `()` all of it."""
         if self._by_columns:  # its rows are scattered, so it is read whole
-            whole = np.frombuffer(self._stream.read(), self._stored).reshape(self.shape, order="F")
-            self._stream, self._by_columns = io.BytesIO(whole.tobytes()), False
-        data = self._stream.read(count * self._stored.itemsize)
-        return np.frombuffer(data, self._stored, count).astype(self.dtype, copy=False)
-
-    def whole(self) -> NDArray[Any]:
-        return self.take(math.prod(self.shape)).reshape(self.shape)
-
-
-def keys_of(archive: zipfile.ZipFile) -> list[str]:
-    return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+            whole = np.frombuffer(self._stream.read(), self.dtype).reshape(self.shape, order="F")
+            self._stream, self._start, self._by_columns = io.BytesIO(whole.tobytes()), 0, False
+        first, shape = 0, self.shape
+        if isinstance(rows, slice):
+            first, stop, _ = rows.indices(shape[0])
+            shape = (stop - first, *shape[1:])
+        place = self._start + first * math.prod(shape[1:]) * self.dtype.itemsize
+        if place != self._stream.tell():
+            self._stream.seek(place)
+        count = math.prod(shape)
+        data = self._stream.read(count * self.dtype.itemsize)
+        return np.frombuffer(data, self.dtype, count).reshape(shape)

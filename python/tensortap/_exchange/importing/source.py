@@ -1,43 +1,48 @@
-"""What a format hands to `tensortap import`."""
+"""What a format hands to an import."""
 
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+LAYOUTS = ("stack", "snapshot", "per-step")
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    """For files that do not say. docs/files.md has their meanings."""
+
+    mode: str | None = None
+    rank: int = 0
+    first_step: int | None = None
+    layout: str | None = None
 
 
 class Unreadable(Exception):
     """A file, or an entry in one, that is skipped. The message says why."""
 
 
+class NotImportable(Unreadable):
+    """The same, but nothing is wrong: a run has no place for it, as with a log."""
+
+
 @contextmanager
-def damage_as_unreadable() -> Iterator[None]:
-    """For code that parses a file: PyTorch, NumPy and zipfile raise all sorts on damaged bytes."""
+def failure_as_unreadable() -> Iterator[None]:
+    """For code that parses a file: the libraries raise all sorts on what they do not expect."""
     try:
         yield
     except Unreadable:
         raise
+    except ImportError as error:
+        package = (error.name or "").partition(".")[0].replace("_", "-")
+        raise Unreadable(f"reading it needs {package}. Run `pip install {package}`") from error
     except Exception as error:
         cause = str(error).partition("\n")[0].partition(". ")[0][:200]
-        raise Unreadable(f"it is damaged ({type(error).__name__}: {cause})") from error
-
-
-def check_zip(archive: zipfile.ZipFile) -> None:
-    if (damaged := archive.testzip()) is not None:
-        raise Unreadable(f"it is damaged: {damaged!r} fails its checksum")
-
-
-@dataclass(frozen=True)
-class Defaults:
-    """What the user gave for files that do not say."""
-
-    mode: str | None
-    rank: int
-    first_step: int
+        raise Unreadable(f"it cannot be read ({type(error).__name__}: {cause})") from error
 
 
 @dataclass(frozen=True)
@@ -45,16 +50,19 @@ class Item:
     """One record to be."""
 
     name: str
-    kind: str
     mode: str
     rank: int
     step: int
-    call: int
-    ns_since_epoch: int | None
     dtype: str
     shape: tuple[int, ...]
     data: NDArray[np.uint8]
-    """A tensor's elements in row-major order, or statistics as `stats_payload` packs them."""
+    """A tensor's elements in row-major order, or a reducer's result as a run stores it."""
+    kind: str = "tensor"
+    call: int = 0
+    ns_since_epoch: int | None = None
+    attributes: str = ""
+    meta: str = "{}"
+    """The run's, as JSON. An attempt has that of its first record."""
     share: float = 1
     """How much of its file this is, for the progress bar."""
 
@@ -72,6 +80,16 @@ class SourceFile:
     """Consecutive files that share this continue each other, and become one attempt."""
     read: Callable[[], Iterator[Item | Unreadable]]
     """Yields Unreadable for an entry that is skipped, and raises it for the whole file."""
+
+
+def skipped_file(path: Path, reason: Unreadable) -> SourceFile:
+    return SourceFile(path, "", lambda: iter([reason]))
+
+
+def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """In row-major order and this machine's byte order."""
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    return np.ascontiguousarray(array, native).ravel().view(np.uint8)
 
 
 _STATS_PAYLOAD = np.dtype(

@@ -1,56 +1,66 @@
-"""The entries of an exported .npz file, for both directions. docs/files.md describes them."""
+"""What .npz, HDF5 and safetensors exports hold, for both directions.
+
+docs/export-formats.md describes it.
+"""
 
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensortap._exchange.escaping import escape
 from tensortap._reading import Record
 from tensortap._reading.dtypes import numpy_dtype
 
 METADATA = "__metadata__"
 FORMAT = "tensortap"
 VERSION = 1
-FILE_NAME = re.compile(r"[^.]+\.rank(?P<rank>\d+)\.(?P<number>\d{6,})\.npz")
+NPZ_FILE = re.compile(r"[^.]+\.rank(?P<rank>\d+)\.(?P<number>\d{6,})\.npz")
 
-# `type` is a place in the metadata's list of dtypes and shapes.
+COUNTS = ("count", "nan", "posinf", "neginf", "zero")
+STATISTICS = (*COUNTS, "min", "max", "absmax", "mean", "std", "rms", "l2")
+
+# `type` is a place in the metadata's list of dtypes, shapes and attributes.
 _IDENTITY = [
     ("step", "<i8"),
     ("call", "<u4"),
     ("type", "<u4"),
     ("seq", "<u8"),
     ("ns_since_epoch", "<i8"),
+    ("attempt", "<u4"),
 ]
-STATISTICS = [(field, "<u8") for field in ("count", "nan", "posinf", "neginf", "zero")] + [
-    (field, "<f8") for field in ("min", "max", "absmax", "mean", "std", "rms", "l2")
-]
-RECORD_ROW = np.dtype(_IDENTITY)
-STATS_ROW = np.dtype(_IDENTITY + STATISTICS)
+TENSOR_ROW = np.dtype([*_IDENTITY, ("lossy", "?")])
+STATS_ROW = np.dtype(_IDENTITY + [(s, "<u8" if s in COUNTS else "<f8") for s in STATISTICS])
+PAYLOAD_ROW = np.dtype([*_IDENTITY, ("size", "<u8")])
+"""For any other kind. `size` is how many bytes of the array `payloads` are this record's."""
 HISTOGRAM_ROW = np.dtype([*_IDENTITY[:2], ("low", "<f8"), ("high", "<f8"), ("count", "<u8")])
 
-# What would make a key ambiguous, or let `unzip` write outside its folder.
-_UNSAFE = re.compile(
-    r"""[%@\\]
-      | ^/ | /\Z | /(?=/)             # an empty part of a path
-      | (?<![^/])\.(?=\.?(?:/|\Z))    # a part that is . or ..
-      | (?<=^[A-Za-z]):               # a drive
-      | \.(?=npy\Z)                   # np.load takes it for the entry's own suffix
-    """,
-    re.VERBOSE,
-)
+
+@dataclass(frozen=True)
+class Keys:
+    """Where a file has the arrays of one name and kind."""
+
+    stem: str
+    nested: bool = False
+    """Whether the format has groups, of which `stem` is one."""
+
+    @property
+    def values(self) -> str:
+        return f"{self.stem}/values" if self.nested else self.stem
+
+    def beside(self, what: str) -> str:
+        return f"{self.stem}{'/' if self.nested else '@'}{what}"
+
+    def row(self, number: int) -> str:
+        """One record's values, where the records cannot be stacked."""
+        return self.beside(f"values/{number}" if self.nested else str(number))
 
 
-def key_of(name: str) -> str:
-    """`name`, with %XX for the few characters that are unsafe where they stand."""
-    return escape(name, _UNSAFE)
-
-
-def name_of(key: str) -> str:
-    return unquote(key, errors="surrogateescape")
+def flat_stem(key: str, kind: str) -> str:
+    """For the formats without groups. `key` is the name, with any `@` escaped."""
+    return key if kind == "tensor" else f"{key}@{kind}"
 
 
 def plain_dtype(dtype: str) -> np.dtype[Any]:
@@ -94,3 +104,8 @@ def narrow(flat: NDArray[Any], dtype: str) -> NDArray[Any]:
     if dtype == "bfloat16":
         return (flat.view(np.uint32) >> 16).astype(np.uint16)
     return flat.astype(numpy_dtype(dtype), copy=False)
+
+
+def is_real(dtype: str) -> bool:
+    """Whether each element is one real number."""
+    return not dtype.startswith(("complex", "float4_"))
