@@ -156,6 +156,10 @@ std::string format_shape(std::span<const std::int64_t> shape) {
   return text + "]";
 }
 
+std::string count_of(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string format_rate(double rate) {
   return std::abs(rate) < 1 ? fmt::format("{:.2g}", rate) : fmt::format("{:.2f}", rate);
 }

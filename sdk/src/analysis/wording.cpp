@@ -5,10 +5,6 @@
 
 namespace tensortap::detail {
 
-std::string count_of(std::uint64_t count, std::string_view noun) {
-  return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
-}
-
 std::string steps_text(std::int64_t first, std::int64_t last) {
   if (first == last) return "step " + std::to_string(first);
   return "steps " + std::to_string(first) + " to " + std::to_string(last);

@@ -3,13 +3,12 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <string_view>
+
+#include "tensortap/core/text.h"
 
 // Phrases that the analyses' sentences share.
 namespace tensortap::detail {
 
-/// "1 record", "2 records".
-std::string count_of(std::uint64_t count, std::string_view noun);
 /// "step 7", "steps 7 to 9".
 std::string steps_text(std::int64_t first, std::int64_t last);
 /// "a, b and 3 more".

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 
+#include "tensortap/core/text.h"
 #include "tensortap/rundir/run_folder.h"
 #include "terminal.h"
 
@@ -54,7 +55,8 @@ void AlertReport::print(std::string_view run) const {
   const std::size_t shown = std::min(alerts_->size(), most_alerts_shown);
   for (const Alert& alert : std::span(*alerts_).last(shown)) {
     const std::string others =
-        alert.names > 1 ? fmt::format(", then {}", counted(alert.names - 1, "more name")) : "";
+        alert.names > 1 ? fmt::format(", then {}", detail::count_of(alert.names - 1, "more name"))
+                        : "";
     table.add({alert.type, std::to_string(alert.step), std::to_string(alert.rank),
                std::to_string(alert.attempt), alert.message + others});
   }

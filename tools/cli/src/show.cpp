@@ -28,7 +28,7 @@ struct Shown {
 std::string explain_loss(const Reader& reader, const Options& options) {
   for (const Gap& gap : reader.gaps(options.name, options.query)) {
     if (options.step && (*options.step < gap.first_step || *options.step > gap.last_step)) continue;
-    return fmt::format(" It lost {} in steps {}: {}.", counted(gap.count, "record"),
+    return fmt::format(" It lost {} in steps {}: {}.", detail::count_of(gap.count, "record"),
                        format_steps(gap.first_step, gap.last_step), gap.reason);
   }
   return "";

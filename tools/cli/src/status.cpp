@@ -114,7 +114,7 @@ void print_absent(std::span<const int> ranks) {
   if (ranks.empty()) return;
   const auto shown = ranks.first(std::min(ranks.size(), most_shown));
   print_line(fmt::format("{} of the job never opened the run, or not yet: {}{}",
-                         counted(ranks.size(), "rank"), fmt::join(shown, ", "),
+                         detail::count_of(ranks.size(), "rank"), fmt::join(shown, ", "),
                          shown.size() < ranks.size() ? ", ..." : ""));
 }
 
@@ -157,7 +157,8 @@ void print_losses(const Status& status, const std::vector<Gap>& gaps) {
   for (const auto& [reason, count] : reasons) {
     const Advice advice = advice_for(reason);
     print_line();
-    print_line(fmt::format("Missing {} ({}). {}", counted(count, "record"), reason, advice.cause));
+    print_line(fmt::format("Missing {} ({}). {}", detail::count_of(count, "record"), reason,
+                           advice.cause));
     if (!advice.way_out.empty()) print_line(fmt::format("  {}", advice.way_out));
   }
 }
@@ -207,8 +208,8 @@ Exit status(const Options& options) {
   } else {
     print_line(fmt::format("{}: {}", options.run, to_string(status.state)));
     print_line(fmt::format("{} attempted: {} stored, {} dropped, {} abandoned{}",
-                           counted(status.attempted, "record"), status.stored, status.dropped,
-                           status.abandoned,
+                           detail::count_of(status.attempted, "record"), status.stored,
+                           status.dropped, status.abandoned,
                            status.pending > 0 ? fmt::format(", {} pending", status.pending) : ""));
     if (status.bytes_per_second && status.seconds_until_full) {
       print_line(detail::describe_growth(*status.bytes_per_second, *status.seconds_until_full));

@@ -63,10 +63,6 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
-std::string counted(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 void Table::add(std::vector<std::string> row) {
   for (std::string& cell : row) cell = detail::printable(cell);
   rows_.push_back(std::move(row));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <exception>
 #include <string>
 #include <string_view>
@@ -25,8 +24,6 @@ void note(std::string_view message) noexcept;
 
 /// `text` as one word of a shell command that the user may copy.
 std::string shell_word(std::string_view text);
-/// "1 record", "2 records".
-std::string counted(std::uint64_t count, std::string_view noun);
 
 /// Rows in aligned columns.
 class Table {

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "json.h"
+#include "tensortap/core/text.h"
 #include "tensortap/sdk/survey.h"
 #include "terminal.h"
 
@@ -38,13 +39,14 @@ void print_json(const detail::Verification& result) {
 
 void print_text(const detail::Verification& result) {
   for (const auto& [file, what] : result.damage) print_line(file.native() + ": " + what);
-  const std::string checked = fmt::format("Checked {} in {}", counted(result.records, "record"),
-                                          counted(result.segments, "segment"));
+  const std::string checked =
+      fmt::format("Checked {} in {}", detail::count_of(result.records, "record"),
+                  detail::count_of(result.segments, "segment"));
   if (result.damage.empty()) {
     print_line(checked + ": no damage.");
   } else {
     print_line(fmt::format("{}: damage in {}. The rest is readable.", checked,
-                           counted(result.damage.size(), "place")));
+                           detail::count_of(result.damage.size(), "place")));
   }
 }
 

@@ -27,6 +27,8 @@ std::vector<std::string> nearest(std::string_view text, std::span<const std::str
 std::string format_size(std::uint64_t bytes);                    ///< "62 MiB", "1.5 GiB"
 std::string format_duration(std::chrono::nanoseconds duration);  ///< "30s", "5ms"
 std::string format_shape(std::span<const std::int64_t> shape);   ///< "[32, 128]", "[]"
+/// "1 record", "2 records".
+std::string count_of(std::uint64_t count, std::string_view noun);
 /// Two significant digits below 1, else two decimals.
 std::string format_rate(double rate);
 
