@@ -20,7 +20,11 @@ Listener::Listener(detail::ListenerType type, Patterns patterns, ListenerOptions
             .start = options.start,
             .stop = options.stop,
             .modes = std::move(options.modes),
-            .window_steps = window_steps} {
+            .window_steps = window_steps,
+            .per = std::move(options.per.list),
+            .extra = std::move(options.extra.list),
+            .index = std::move(options.index),
+            .mask = std::move(options.mask)} {
   detail::validate(spec_);
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "lifecycle/attempts.h"
 #include "routing/logged_calls.h"
@@ -84,7 +85,7 @@ Outcome Taker::serve_listeners(Site& site, const Source& source, const Moment& m
   });
   if (!whole) {
     // Only reductions allocate.
-    take.only &= want_stats | want_histogram;
+    take.only &= want_reduced;
     routing_.warnings.guard("Capture failed", [&] {
       attempts_.current().emitter.give_up(site, moment, take, wire::Reason::no_memory);
     });
@@ -133,6 +134,29 @@ void Taker::skip(Site& site, std::string_view why, Take take) noexcept {
   });
 }
 
+void Taker::take_summary(Site& site, const SummaryArray& summary, std::uint32_t call) noexcept {
+  const Moment moment = routing_.steps.now();
+  if (!attempts_.is_open() || moment.due == 0) return;
+  routing_.warnings.guard("Capture failed", [&] {
+    const ListenerSet due = moment.due & ~routing_.steps.skipped() & ~moment.plan->windows;
+    std::vector<const Site*> served;
+    for (const Output& output : routing_.planner.route(site, *moment.plan).outputs) {
+      if ((output.listeners & due) == 0 || std::ranges::count(served, output.target) != 0) continue;
+      served.push_back(output.target);
+      attempts_.current().emitter.send_summary(site, *output.target, summary, moment,
+                                               {.call = call});
+    }
+  });
+}
+
+void Taker::log_summary(Site& site, const SummaryArray& summary, std::uint32_t call) noexcept {
+  const Moment moment = routing_.steps.now();
+  if (!attempts_.is_open() || moment.token == 0 || !moment.plan->enabled) return;
+  routing_.warnings.guard("Capture failed", [&] {
+    attempts_.current().emitter.send_summary(site, site, summary, moment, {.call = call});
+  });
+}
+
 void Taker::give_weights(Site& site, const TensorView& weights) noexcept {
   if (!attempts_.is_open() || is_refusal(check_view(weights))) return;
   routing_.warnings.guard("A gradient is stored whole", [&] {
@@ -143,7 +167,7 @@ void Taker::give_weights(Site& site, const TensorView& weights) noexcept {
 
 void Taker::flush_pending() noexcept {
   if (attempts_.is_open())
-    routing_.warnings.guard("Capture failed", [&] { attempts_.current().emitter.settle(); });
+    routing_.warnings.guard("Capture failed", [&] { attempts_.current().emitter.flush_pending(); });
 }
 
 void Taker::set_attributes(Site& site, std::string_view json) noexcept {

@@ -11,9 +11,11 @@
 
 #include "quantity.h"
 #include "read_value.h"
+#include "tensortap/core/basic_index.h"
 #include "tensortap/core/reducer.h"
 #include "tensortap/core/stat_field.h"
 #include "tensortap/core/text.h"
+#include "tensortap/error.h"
 
 namespace tensortap::detail {
 namespace {
@@ -21,8 +23,8 @@ namespace {
 constexpr std::int64_t most_window_steps = 1'000'000;
 
 // In the order of ListenerType, and of Encoding after `raw`.
-constexpr auto listener_types =
-    std::to_array<std::string_view>({"tensor", "stats", "histogram", "norm", "window"});
+constexpr auto listener_types = std::to_array<std::string_view>(
+    {"tensor", "stats", "histogram", "norm", "window", "fingerprint"});
 constexpr auto formats = std::to_array<std::string_view>({"zstd", "bf16", "fp16", "mx8-e4m3"});
 constexpr auto mask_methods = std::to_array<std::string_view>({"random", "topk", "from_zeros"});
 
@@ -101,7 +103,58 @@ Encoding read_format(const Value& value, const Place& place) {
   return static_cast<Encoding>(read_choice(value, place, formats) + 1);
 }
 
+std::vector<std::int64_t> read_dimensions(const Value& value, const Place& place) {
+  return read_list(value, place, read_integer);
+}
+
+std::string read_index(const Value& value, const Place& place) {
+  return value.is_number_integer() ? value.dump() : read_text(value, place);
+}
+
+void check_statistics(const ListenerSpec& listener, const Place& place) {
+  if (listener.type != ListenerType::stats && !(listener.per.empty() && listener.extra.empty())) {
+    place.key(listener.per.empty() ? "extra" : "per").fail("is for a listener of type stats.");
+  }
+  constexpr auto most = static_cast<std::int64_t>(max_dimensions);
+  for (const std::int64_t dim : listener.per) {
+    if (dim < -most || dim >= most) {
+      place.key("per").reject(dim, fmt::format("a dimension from {} to {}", -most, most - 1));
+    }
+    if (std::ranges::count(listener.per, dim) > 1) {
+      place.key("per").fail(fmt::format("names dimension {} twice.", dim));
+    }
+  }
+  std::vector<std::string> known;
+  for (const Statistic& each : moments_reducer.statistics) known.emplace_back(each.name);
+  for (const std::string& name : listener.extra) {
+    if (moments_reducer.find_statistic(name) == nullptr) {
+      place.key("extra").reject(name, alternatives(known));
+    }
+  }
+}
+
+void check_excerpt(const ListenerSpec& listener, const Place& place) {
+  if (listener.type == ListenerType::custom && !(listener.index.empty() && listener.mask.empty())) {
+    place.key(listener.mask.empty() ? "index" : "mask")
+        .fail("is for the built-in listeners. Your own gets each tensor whole.");
+  }
+  if (!listener.mask.empty()) {
+    check_text(listener.mask, place.key("mask"));
+    if (!listener.mask.starts_with("input/") || listener.mask.find('*') != std::string::npos) {
+      place.key("mask").reject(listener.mask,
+                               "one input's name, such as input/__root__:attention_mask");
+    }
+  }
+  try {
+    const BasicIndex parsed(listener.index);
+  } catch (const BadValueError& error) {
+    place.key("index").fail(fmt::format("is no basic slice, such as \":, -1\": {}.", error.what()));
+  }
+}
+
 void check_listener(const ListenerSpec& listener, const Place& place) {
+  check_statistics(listener, place);
+  check_excerpt(listener, place);
   if (listener.window_steps < 1 || listener.window_steps > most_window_steps) {
     place.key("steps").reject(listener.window_steps,
                               fmt::format("from 1 to {}", most_window_steps));
@@ -124,9 +177,9 @@ void check_listener(const ListenerSpec& listener, const Place& place) {
 }
 
 ListenerSpec read_listener(const Value& value, const Place& place) {
-  const Fields fields(
-      value, place, "a listener",
-      {"type", "patterns", "name", "exclude", "every", "start", "stop", "modes", "steps"});
+  const Fields fields(value, place, "a listener",
+                      {"type", "patterns", "name", "exclude", "every", "start", "stop", "modes",
+                       "steps", "per", "extra", "index", "mask"});
   ListenerSpec listener;
   fields.require("type", listener.type, read_type, "stats");
   fields.require("patterns", listener.patterns, read_texts, "\"act/*\"");
@@ -136,11 +189,16 @@ ListenerSpec read_listener(const Value& value, const Place& place) {
   fields.read("start", listener.start, read_integer);
   fields.read("stop", listener.stop, read_integer);
   fields.read("modes", listener.modes, read_texts);
+  fields.read("per", listener.per, read_dimensions);
+  fields.read("extra", listener.extra, read_texts);
+  fields.read("index", listener.index, read_index);
+  fields.read("mask", listener.mask, read_text);
   if (fields.read("steps", listener.window_steps, read_integer) &&
       listener.type != ListenerType::window) {
     place.key("steps").fail("is for a listener of type window. To skip steps, use `every`.");
   }
   if (listener.type == ListenerType::norm && listener.name.empty()) listener.name = "norm";
+  if (!listener.per.empty() && listener.name.empty()) listener.name = "per";
   check_listener(listener, place);
   return listener;
 }
@@ -247,6 +305,10 @@ Value to_value(std::span<const ListenerSpec> listeners) {
     if (listener.stop) item["stop"] = *listener.stop;
     if (!listener.modes.empty()) item["modes"] = listener.modes;
     if (listener.type == ListenerType::window) item["steps"] = listener.window_steps;
+    if (!listener.per.empty()) item["per"] = listener.per;
+    if (!listener.extra.empty()) item["extra"] = listener.extra;
+    if (!listener.index.empty()) item["index"] = listener.index;
+    if (!listener.mask.empty()) item["mask"] = listener.mask;
   }
   return list;
 }

@@ -39,6 +39,18 @@ struct Patterns {
   std::vector<std::string> list;
 };
 
+/// One dimension or several. Negative ones count from the end.
+struct Dimensions {
+  Dimensions() = default;
+  // NOLINTBEGIN(google-explicit-constructor): callers write -1 or {0, 1}
+  Dimensions(std::int64_t dimension) : list{dimension} {}
+  Dimensions(std::vector<std::int64_t> dimensions) : list(std::move(dimensions)) {}
+  Dimensions(std::initializer_list<std::int64_t> dimensions) : list(dimensions) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::vector<std::int64_t> list;
+};
+
 /// Fill it by name: `{.name = "early", .every = 100}`.
 struct ListenerOptions {
   std::string name{};  ///< results are stored as `<name>/<tensor name>`
@@ -47,6 +59,12 @@ struct ListenerOptions {
   std::int64_t start = 0;
   std::optional<std::int64_t> stop{};  ///< the first step that is left out
   std::vector<std::string> modes{};    ///< empty for all
+  // For a StatsListener:
+  Dimensions per{};  ///< statistics for each index of these; the name then defaults to `per`
+  Patterns extra{};  ///< any of "absmean", "absmin" and "kurtosis"
+  // For any built-in listener:
+  std::string index{};  ///< only this basic slice, written as for NumPy: ":, -1"
+  std::string mask{};   ///< then only where this input is not zero; record it before the others
 };
 
 /// Selects tensors and steps. Derive from it to compute something of your own, and `log` that.
@@ -108,6 +126,8 @@ using TensorListener = detail::BuiltInListener<detail::ListenerType::tensor>;
 using StatsListener = detail::BuiltInListener<detail::ListenerType::stats>;
 /// Stores each tensor's Histogram.
 using HistogramListener = detail::BuiltInListener<detail::ListenerType::histogram>;
+/// Stores each tensor's Fingerprint.
+using FingerprintListener = detail::BuiltInListener<detail::ListenerType::fingerprint>;
 /// Stores each L2 norm and `<name>/__all__`, the root of the step's summed squares. The name
 /// defaults to `norm`.
 using NormListener = detail::BuiltInListener<detail::ListenerType::norm>;

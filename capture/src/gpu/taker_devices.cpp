@@ -53,8 +53,9 @@ bool Taker::take_on_device(Site& site, DeviceTensor& tensor, Take take) noexcept
       return (take.only & want) != 0 && (listeners & moment.due & ~routing_.steps.skipped()) != 0;
     };
     // Once the values must come over anyway, the host serves every listener.
-    served = can_stay(tensor) && !wants(want_histogram, route.histogram) &&
-             !wants(want_custom, route.custom) &&
+    served = can_stay(tensor) && !wants(want_reduced, route.reduced & route.need_host) &&
+             !wants(want_whole, route.whole & route.need_host) &&
+             !wants(want_mask, route.masked_by_it) && !wants(want_custom, route.custom) &&
              (!wants(want_whole, route.whole) ||
               (route.selection == nullptr && copies_without_waiting(tensor, *moment.plan)));
     if (served) take_source(site, source_of(tensor), moment, take);

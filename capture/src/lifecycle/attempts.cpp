@@ -9,7 +9,7 @@ Attempt::Attempt(std::unique_ptr<Session> opened, Routing& routing, const Host& 
     : session(std::move(opened)),
       sender(*session, routing.texts, host, routing.warnings),
       devices(sender, session->memory(), routing.warnings),
-      emitter(sender, routing.planner, devices),
+      emitter(sender, routing.planner, devices, routing.warnings),
       steering(wire::mailbox_of(session->memory().regions()), sender.journal(), routing),
       budget(routing.planner, routing.sites, routing.steps, sender) {}
 

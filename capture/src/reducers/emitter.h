@@ -5,67 +5,98 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "gpu/device_queue.h"
-#include "reducers/gradient_masks.h"
+#include "reducers/call_masks.h"
 #include "reducers/norm_totals.h"
+#include "reducers/shard_places.h"
+#include "reducers/source.h"
 #include "routing/logged_calls.h"
 #include "routing/planner.h"
 #include "routing/step_stack.h"
+#include "selective_grad/gradient_masks.h"
 #include "tensortap/capture/taker.h"
 #include "transport/sender.h"
 
 namespace tensortap::detail {
 
-/// A tensor's values, however they are arranged.
-struct Source {
-  std::span<const std::int64_t> shape;
-  TensorView values;
-  const TensorView* indices = nullptr;  ///< of a sparse tensor
-  DeviceTensor* device = nullptr;  ///< if the values are there, and `values.data` is not to be read
-};
-
-/// What a built-in listener needs of a tensor, and what it stores.
-std::uint8_t want_of(ListenerType type) noexcept;
-Kind kind_of(ListenerType type) noexcept;
+inline Want want_of(const Output& output) noexcept {
+  return output.is_reduced() ? want_reduced : want_whole;
+}
 
 /// Makes the records that the built-in listeners ask for. Any thread may call it.
 class Emitter {
  public:
-  Emitter(Sender& sender, Planner& planner, DeviceQueue& devices)
-      : sender_(sender), planner_(planner), devices_(devices) {}
+  Emitter(Sender& sender, Planner& planner, DeviceQueue& devices, Warnings& warnings)
+      : sender_(sender), planner_(planner), devices_(devices), warnings_(warnings) {}
 
   Outcome take(Site& site, const Source& source, const Moment& moment, Take take);
   /// Counts the records that `take` would have made as dropped.
   void give_up(Site& site, const Moment& moment, Take take, wire::Reason reason);
   /// Stores `value` whole.
   Outcome log(Site& site, const Source& value, const Moment& moment);
+  /// Stores a ready-made result under `target`, with the attributes of `site`.
+  Outcome send_summary(const Site& site, Site& target, const SummaryArray& summary,
+                       const Moment& moment, Take take);
 
+  [[nodiscard]] CallMasks& call_masks() noexcept { return call_masks_; }
   [[nodiscard]] bool needs_weights(const Site& site, const Route& route);
   void give_weights(const Site& site, const Route& route, const TensorView& weights);
 
-  /// Sends the reductions that provisional takes held back.
-  void settle();
+  /// Sends the results that provisional takes held back.
+  void flush_pending();
   /// Also sends the totals of norms.
   void end_step(const Moment& moment);
 
  private:
-  /// What is left of a tensor once it is reduced.
-  struct Reduction {
-    Site* site = nullptr;
-    Moment moment;
+  /// One call of `take`.
+  struct Offer {
+    Site& site;
+    const Route& route;
+    const Moment& moment;
     Take take;
+  };
+
+  /// What a reducer has made of a tensor.
+  struct Result {
     DType dtype = DType::float32;
     std::vector<std::int64_t> shape;
-    std::optional<Stats> stats;
-    Late late;  ///< in place of `stats`
-    std::vector<std::byte> histogram;
+    std::vector<std::byte> payload;
+    Late late;  ///< in place of `payload`, from a device
+    bool made = false;
   };
+
+  struct HeldResult {
+    Site* site = nullptr;
+    const Output* output = nullptr;
+    Moment moment;
+    Take take;
+    Result result;
+  };
+
+  struct Workspace;
 
   static wire::Label label_for(const Site& site, const Moment& moment, Take take, Kind kind,
                                Series series, DType dtype) noexcept;
+  /// One drop makes the whole take `dropped`.
+  static Outcome join(Outcome so_far, Outcome next) noexcept {
+    return so_far == Outcome::dropped || next == Outcome::skipped ? so_far : next;
+  }
+  static bool is_wanted(const Output& output, const Moment& moment, Take take) noexcept {
+    return (output.listeners & moment.due) != 0 && (want_of(output) & take.only) != 0;
+  }
 
+  Outcome take_part(const Offer& offer, std::size_t excerpt, const Source& source);
+  Outcome take_values(const Offer& offer, std::size_t excerpt, const Source& source);
+  Outcome lose(const Output& output, const Moment& moment, wire::Reason reason) noexcept;
+  /// Once for each `listeners`. `why` is a clause about the tensor.
+  void warn_of_misfit(const Offer& offer, ListenerSet listeners, std::string_view why);
+  /// Counts the loss, and warns, if `output` must give way to a rival.
+  bool gives_way(const Offer& offer, const Output& output);
+
+  Outcome keep_whole(const Offer& offer, const Output& output, const Source& source);
   Outcome send_whole(Site& site, Site& target, const Source& source, const Moment& moment,
                      Take take, Encoding encoding, Series series = Series::tensors) noexcept;
   /// Nothing if the gradient is to be stored whole after all.
@@ -74,25 +105,33 @@ class Emitter {
   /// Returns the id of the attributes that point to it, or 0.
   std::uint32_t send_mask(const Site& site, Site& target, const Mask& mask,
                           std::span<const std::int64_t> shape, const Moment& moment);
-  Outcome send_reduction(const Reduction& reduction);
-  Outcome send_number(Site& site, double number, const Moment& moment, Take take) noexcept;
-  Outcome send_late_norm(Site& site, std::vector<Late> parts, long double squares,
-                         const Moment& moment, Take take) noexcept;
-  Outcome send_late_stats(Site& target, const Reduction& reduction);
-  void hold(Reduction& reduction);
+
+  Outcome keep_reduced(const Offer& offer, std::size_t excerpt, const Source& source);
+  void run_reducers(const Offer& offer, std::size_t excerpt, const Source& source, Workspace& work);
+  Outcome send_result(const Site& site, Site& target, Kind kind, const Result& result,
+                      const Moment& moment, Take take);
+  Outcome send_output(Site& site, const Output& output, const Result& result, const Moment& moment,
+                      Take take);
+  Outcome send_norm(Site& site, std::vector<Late> late_parts, long double squares,
+                    const Moment& moment, Take take) noexcept;
+  void hold(const Offer& offer, const Output& output, const Result& result);
 
   Sender& sender_;
   Planner& planner_;
   DeviceQueue& devices_;
+  Warnings& warnings_;
   NormTotals norm_totals_;
   GradientMasks masks_;
+  CallMasks call_masks_;
+  ShardPlaces places_{sender_.journal()};
 
   std::mutex mutex_;
   // Only the first `held_count_` are in use. The rest keep their buffers for the next step.
-  std::vector<Reduction> held_;
+  std::vector<HeldResult> held_;
   std::size_t held_count_ = 0;
-  std::vector<std::size_t> held_place_;  ///< by the site's number; may be stale
   LoggedCalls logged_calls_;
+  /// By the site's number and the output's place in its Route; may be stale.
+  std::vector<std::vector<std::size_t>> held_places_;
 };
 
 }  // namespace tensortap::detail

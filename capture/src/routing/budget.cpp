@@ -119,20 +119,19 @@ void Budget::count_step(const Moment& moment, ListenerSet skipped) {
 bool Budget::count_skipped(Site& site, const Moment& moment, Take take) {
   const ListenerSet skipped = steps_.skipped();
   const Route& route = planner_.route(site, *moment.plan);
-  if (((route.whole | route.stats | route.histogram) & skipped) == 0) return false;
+  if (((route.whole | route.reduced) & skipped) == 0) return false;
   // A gradient's partial sums would have been reduced to one record.
   const bool repeat = take.provisional && site.skipped_token.exchange(moment.token) == moment.token;
   const ListenerSet lasting = ~moment.plan->windows;
   bool counted = false;
   for (const Output& output : route.outputs) {
-    const std::uint8_t want = want_of(output.type);
+    const std::uint8_t want = want_of(output);
     if ((want & take.only) == 0 || (repeat && want != want_whole)) continue;
     const ListenerSet absent = output.listeners & skipped;
     ListenerSet present = output.listeners & moment.due & ~skipped;
     if ((absent & lasting) != 0) present &= lasting;  // the window is no substitute
     if (absent == 0 || present != 0) continue;
-    sender_.give_up(*output.target,
-                    {.step = moment.step, .mode = moment.mode, .kind = kind_of(output.type)},
+    sender_.give_up(*output.target, {.step = moment.step, .mode = moment.mode, .kind = output.kind},
                     wire::Reason::over_budget);
     counted = true;
   }
@@ -142,8 +141,7 @@ bool Budget::count_skipped(Site& site, const Moment& moment, Take take) {
 void Budget::prepare_and_take(Site& site, Take take, const std::function<void()>& work) {
   const Moment moment = steps_.now();
   const Route& route = planner_.route(site, *moment.plan);
-  const ListenerSet present =
-      (route.whole | route.stats | route.histogram | route.custom) & moment.due & ~steps_.skipped();
+  const ListenerSet present = route.listeners() & moment.due & ~steps_.skipped();
   if (present == 0) {
     count_skipped(site, moment, take);
     return;

@@ -61,16 +61,20 @@ class Budget {
     const Route& route = planner_.route(site, *moment.plan);
     Outcome outcome = count_skipped(site, moment, take) ? Outcome::dropped : Outcome::skipped;
     moment.due &= ~steps_.skipped();
-    for (const auto& [want, listeners] :
-         {std::pair(want_whole, route.whole), std::pair(want_stats, route.stats),
-          std::pair(want_histogram, route.histogram), std::pair(want_custom, route.custom)}) {
-      if ((take.only & want) == 0 || (listeners & moment.due) == 0) continue;
-      const Meter meter(*this, *moment.plan, listeners & moment.due);
+    const auto serve_part = [&](Want want, ListenerSet listeners) {
+      Moment thinned = moment;
+      thinned.due &= listeners;
+      if ((take.only & want) == 0 || thinned.due == 0) return;
+      const Meter meter(*this, *moment.plan, thinned.due);
       Take part = take;
       part.only = want;
-      const Outcome next = serve(moment, part);
+      const Outcome next = serve(thinned, part);
       if (outcome != Outcome::dropped && next != Outcome::skipped) outcome = next;
-    }
+    };
+    serve_part(want_mask, route.masked_by_it);
+    serve_part(want_whole, route.whole);
+    for (const ListenerSet group : route.work_groups) serve_part(want_reduced, group);
+    serve_part(want_custom, route.custom);
     return outcome;
   }
 

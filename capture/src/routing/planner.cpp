@@ -6,8 +6,8 @@
 #include <array>
 #include <cctype>
 
+#include "routing/patterns.h"
 #include "tensortap/core/call_record.h"
-#include "tensortap/core/glob.h"
 #include "tensortap/error.h"
 
 namespace tensortap::detail {
@@ -33,30 +33,11 @@ bool is_usual_weight(std::string_view name) {
       [&](const char* word) { return lower.find(word) != std::string::npos; });
 }
 
-bool selects(const ListenerSpec& listener, std::string_view name) {
-  return glob_match_any(listener.patterns, name) && !glob_match_any(listener.exclude, name);
-}
-
-/// What `replay` needs of a module's call goes to the windows that take the module's inputs.
-bool selects_call(const ListenerSpec& listener, std::string_view name) {
-  if (listener.type != ListenerType::window || glob_match_any(listener.exclude, name)) return false;
-  const std::string_view module = name.substr(0, name.find(':')).substr(call_prefix.size());
-  return selects(listener, fmt::format("input/{}", module)) ||
-         selects(listener, fmt::format("input/{}:", module));
-}
-
-ListenerSet& set_for(Route& route, ListenerType type) noexcept {
-  switch (type) {
-    case ListenerType::stats:
-    case ListenerType::norm:
-      return route.stats;
-    case ListenerType::histogram:
-      return route.histogram;
-    case ListenerType::custom:
-      return route.custom;
-    default:
-      return route.whole;
-  }
+/// Whether a name's tensors have the samples of a batch, as parameters and their gradients do not.
+bool is_maskable(std::string_view name) {
+  return std::ranges::none_of(
+      std::array{"param/", "grad/", "final_grad/", "update/", "staleness/", "optim/", "buffer/"},
+      [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
 }  // namespace
@@ -69,14 +50,11 @@ ListenerSet Plan::due(std::int64_t step, std::string_view mode) const noexcept {
   return set;
 }
 
-bool Plan::may_want(ListenerSet due, std::string_view prefix) const noexcept {
+bool Plan::may_want(ListenerSet due, std::string_view prefix, bool by_any_pattern) const noexcept {
   for (std::size_t index = 0; index < listeners.size(); ++index) {
     if ((due & only(index)) == 0) continue;
-    for (const std::string_view pattern : listeners[index].patterns) {
-      const std::string_view literal = pattern.substr(0, pattern.find_first_of("*?["));
-      const bool open_ended = literal.size() < pattern.size();
-      if (literal.starts_with(prefix) || (open_ended && prefix.starts_with(literal))) return true;
-    }
+    if ((masked & only(index)) != 0 && listeners[index].mask.starts_with(prefix)) return true;
+    if (may_select(listeners[index], prefix, by_any_pattern)) return true;
   }
   return false;
 }
@@ -108,6 +86,7 @@ const Plan& Planner::plan(std::string_view mode) {
   }
   for (std::size_t index = 0; index < plan.listeners.size(); ++index) {
     if (plan.listeners[index].type == ListenerType::window) plan.windows |= only(index);
+    if (!plan.listeners[index].mask.empty()) plan.masked |= only(index);
   }
   if (peek_ && plan.listeners.size() < max_listeners) {
     plan.peek = only(plan.listeners.size());
@@ -175,29 +154,43 @@ void Planner::choose_what_to_keep(const Site& site, Route& route) {
   }
 }
 
+Excerpt Planner::excerpt_for(const ListenerSpec& listener, const Site& site) {
+  if (site.name.starts_with(call_prefix)) return {};
+  const bool masked = !listener.mask.empty() && is_maskable(site.name);
+  return {.index = BasicIndex(listener.index),
+          .mask = masked ? sites_.find_or_add(listener.mask).site : nullptr};
+}
+
+const Site* Planner::counted_by(const Site& site) {
+  for (const std::string_view family : {"act", "input"}) {
+    const std::string gradients = fmt::format("{}_grad/", family);
+    if (!site.name.starts_with(gradients)) continue;
+    const auto value =
+        sites_.find_or_add(fmt::format("{}/{}", family, site.name.substr(gradients.size())));
+    if (value.site != nullptr) return value.site;
+  }
+  return &site;
+}
+
 Route Planner::make_route(Site& site, const Plan& plan) {
   Route route;
   route.plan = &plan;
+  route.counted_by = plan.masked != 0 ? counted_by(site) : &site;
   choose_what_to_keep(site, route);
-  const bool is_call = site.name.starts_with(call_prefix);
-  if (is_call) site.announced = true;  // left off the list of names, since no pattern can choose it
+  // Left off the list of names, since no pattern can choose it.
+  if (site.name.starts_with(call_prefix)) site.announced = true;
   for (std::size_t index = 0; index < plan.listeners.size(); ++index) {
     const ListenerSpec& listener = plan.listeners[index];
-    if (!(is_call ? selects_call(listener, site.name) : selects(listener, site.name))) continue;
-    if (listener.type != ListenerType::custom) {
-      const Output output{
-          // What the window shares with a TensorListener is stored once.
-          .type = listener.type == ListenerType::window ? ListenerType::tensor : listener.type,
-          .target = listener.name.empty() ? &site : site_under(listener, site.name),
-          .total = listener.type == ListenerType::norm ? site_under(listener, "__all__") : nullptr};
-      if (output.target == nullptr) continue;
-      const auto same = std::ranges::find_if(route.outputs, [&](const Output& other) {
-        return other.type == output.type && other.target == output.target;
-      });
-      (same != route.outputs.end() ? *same : route.outputs.emplace_back(output)).listeners |=
-          only(index);
+    if (listener.mask == site.name) route.masked_by_it |= only(index);
+    if (!selects(listener, site.name)) continue;
+    if (listener.type == ListenerType::custom) {
+      route.custom |= only(index);
+    } else if (Site* target = listener.name.empty() ? &site : site_under(listener, site.name)) {
+      const bool is_norm = listener.type == ListenerType::norm;
+      Site* total = is_norm ? site_under(listener, "__all__") : nullptr;
+      if (is_norm && total == nullptr) continue;
+      route.add(listener, only(index), excerpt_for(listener, site), *target, total);
     }
-    set_for(route, listener.type) |= only(index);
   }
   return route;
 }

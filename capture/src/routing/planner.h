@@ -10,15 +10,13 @@
 #include <string_view>
 #include <vector>
 
+#include "routing/route.h"
 #include "routing/site_table.h"
 #include "tensortap/settings/settings_stack.h"
 #include "transport/back_pressure.h"
 #include "warnings.h"
 
 namespace tensortap::detail {
-
-/// A set of a Plan's listeners, a bit each.
-using ListenerSet = std::uint64_t;
 
 /// The settings that recording needs, as they hold for some steps. Never changes.
 struct Plan {
@@ -30,6 +28,7 @@ struct Plan {
   std::vector<SelectiveGradRule> selective_grad{};
   ListenerSet windows = 0;  ///< the WindowListeners
   ListenerSet peek = 0;     ///< the one that serves `tensortap peek`
+  ListenerSet masked = 0;   ///< those with a `mask`
   std::optional<double> max_overhead{};
   bool fused_stats = false;
   bool async_copy = false;
@@ -37,28 +36,9 @@ struct Plan {
   bool operator==(const Plan&) const = default;
 
   [[nodiscard]] ListenerSet due(std::int64_t step, std::string_view mode) const noexcept;
-  [[nodiscard]] bool may_want(ListenerSet due, std::string_view prefix) const noexcept;
-};
-
-/// One record that a tensor yields, however many listeners ask for it.
-struct Output {
-  ListenerType type = ListenerType::tensor;
-  Site* target = nullptr;  ///< the name that it is stored under
-  Site* total = nullptr;   ///< for a norm, `<name>/__all__`
-  ListenerSet listeners = 0;
-};
-
-/// What a Plan does with one name. Never changes.
-struct Route {
-  const Plan* plan = nullptr;
-  ListenerSet whole = 0;
-  ListenerSet stats = 0;  ///< and norms
-  ListenerSet histogram = 0;
-  ListenerSet custom = 0;
-  Encoding encoding = Encoding::raw;
-  const SelectiveGradRule* selection = nullptr;
-  Site* mask = nullptr;  ///< with `selection`, the name that its mask is stored under
-  std::vector<Output> outputs;
+  /// Whether one of `due` could select, or have as its mask, a name that starts with `prefix`.
+  [[nodiscard]] bool may_want(ListenerSet due, std::string_view prefix,
+                              bool by_any_pattern = false) const noexcept;
 };
 
 /// Turns settings into Plans, and Plans into each name's Route. It keeps both for good, so their
@@ -94,6 +74,8 @@ class Planner {
  private:
   const Route& find_route(Site& site, const Plan& plan);
   Route make_route(Site& site, const Plan& plan);
+  Excerpt excerpt_for(const ListenerSpec& listener, const Site& site);
+  const Site* counted_by(const Site& site);
   void choose_what_to_keep(const Site& site, Route& route);
   bool passes(const ParamFilter& filter, std::string_view name);
   Site* site_under(const ListenerSpec& listener, std::string_view name);

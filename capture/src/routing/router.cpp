@@ -32,8 +32,8 @@ std::uint8_t Router::wanted(Site& site) noexcept {
         wants |= want_weights;
       }
     }
-    if ((route.stats & moment.due) != 0) wants |= want_stats;
-    if ((route.histogram & moment.due) != 0) wants |= want_histogram;
+    if ((route.reduced & moment.due) != 0) wants |= want_reduced;
+    if ((route.masked_by_it & moment.due) != 0) wants |= want_mask;
     if ((route.custom & moment.due & routing_.custom.enabled()) != 0) wants |= want_custom;
   });
   return static_cast<std::uint8_t>(wants);
@@ -43,19 +43,17 @@ bool Router::any_due() const noexcept {
   return routing_.steps.due() != 0 || routing_.steps.is_discovery_step();
 }
 
-bool Router::prefix_is_due(std::string_view prefix) const noexcept {
+bool Router::prefix_is_due(std::string_view prefix, bool by_any_pattern) const noexcept {
   const Moment moment = routing_.steps.now();
-  return moment.plan->may_want(moment.due, prefix);
+  return moment.plan->may_want(moment.due, prefix, by_any_pattern);
 }
 
 bool Router::selected(Site& site) noexcept {
   const Plan& plan = routing_.steps.plan();
   if (!attempts_.is_open() || !plan.enabled) return false;
   ListenerSet listeners = 0;
-  routing_.warnings.guard("A name is not captured", [&] {
-    const Route& route = routing_.planner.route(site, plan);
-    listeners = route.whole | route.stats | route.histogram | route.custom;
-  });
+  routing_.warnings.guard("A name is not captured",
+                          [&] { listeners = routing_.planner.route(site, plan).listeners(); });
   return listeners != 0;
 }
 
@@ -64,13 +62,36 @@ bool Router::prefix_is_selected(std::string_view prefix) const noexcept {
   return plan.enabled && plan.may_want(~ListenerSet{0}, prefix);
 }
 
+std::vector<std::string> Router::mask_names() const {
+  std::vector<std::string> names;
+  for (const ListenerSpec& listener : routing_.steps.plan().listeners) {
+    if (!listener.mask.empty()) names.push_back(listener.mask);
+  }
+  return names;
+}
+
+void Router::begin_call(const Site& inputs) noexcept {
+  const Moment moment = routing_.steps.now();
+  if ((moment.plan->masked & moment.due) == 0) return;
+  routing_.warnings.guard("Capture failed", [&] {
+    attempts_.current().emitter.call_masks().begin_call(inputs, moment);
+  });
+}
+
 std::uint64_t Router::step_token() const noexcept { return routing_.steps.token(); }
 
 std::uint64_t Router::selection_token() const noexcept { return routing_.steps.selection_token(); }
 
 std::uint32_t Router::next_call(Site& site) noexcept {
   const Moment moment = routing_.steps.now();
-  return moment.token == 0 ? 0 : site.calls.next(moment.mode, moment.step);
+  if (moment.token == 0) return 0;
+  const std::uint32_t call = site.calls.next(moment.mode, moment.step);
+  if ((moment.plan->masked & moment.due) != 0) [[unlikely]] {
+    routing_.warnings.guard("Capture failed", [&] {
+      attempts_.current().emitter.call_masks().note_call(site, call, moment);
+    });
+  }
+  return call;
 }
 
 bool Router::is_discovery_step() const noexcept { return routing_.steps.is_discovery_step(); }

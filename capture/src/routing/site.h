@@ -31,7 +31,11 @@ class Site {
   /// For a norm: the `attributes_id` of its tensor from which its own was made.
   std::atomic<std::uint32_t> norm_labelled_from = ~std::uint32_t{0};
   /// By kind: the gap that the latest record joined, or null if that record was not dropped.
-  std::array<std::atomic<wire::GapEntry*>, 3> open_gap{};
+  /// Kinds that share a place may only split each other's gaps.
+  std::array<std::atomic<wire::GapEntry*>, 8> open_gaps{};
+  [[nodiscard]] std::atomic<wire::GapEntry*>& open_gap(Kind kind) noexcept {
+    return open_gaps[static_cast<std::size_t>(kind) % open_gaps.size()];
+  }
 
   // The Sender's.
   std::atomic<bool> was_nonfinite = false;  ///< in its latest record

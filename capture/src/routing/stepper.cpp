@@ -69,7 +69,7 @@ std::int64_t Stepper::begin(std::optional<std::int64_t> given, std::string_view 
   if (outermost) {
     attempt.steering.before_step(step, mode);
   } else {
-    routing_.warnings.guard("Capture failed", [&] { attempt.emitter.settle(); });
+    routing_.warnings.guard("Capture failed", [&] { attempt.emitter.flush_pending(); });
   }
   if (attempt.devices.busy()) attempt.devices.advance();
   // That flush is not worth a wait for the GPU.

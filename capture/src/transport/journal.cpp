@@ -56,7 +56,7 @@ wire::GapEntry* Journal::gap_for(Site& site, const wire::Label& label, wire::Rea
     return gap->kind == label.kind && gap->mode == label.mode && gap->reason == reason;
   });
   wire::GapEntry* last = latest == gaps.end() ? nullptr : *latest;
-  const wire::GapEntry* open = site.open_gap[static_cast<std::size_t>(label.kind)];
+  const wire::GapEntry* open = site.open_gap(label.kind);
   // The budget skips every few steps for as long as the run lasts.
   const bool widens =
       last == open || gap_count_ >= most_gaps || reason == wire::Reason::over_budget;
@@ -96,7 +96,7 @@ void Journal::drop(Site& site, const wire::Label& label, wire::Reason reason) no
   if (label.step < gap->first_step) gap->first_step.store(label.step, std::memory_order_relaxed);
   if (label.step > gap->last_step) gap->last_step.store(label.step, std::memory_order_relaxed);
   ++gap->count;
-  site.open_gap[static_cast<std::size_t>(label.kind)].store(gap, std::memory_order_relaxed);
+  site.open_gap(label.kind).store(gap, std::memory_order_relaxed);
 }
 
 bool Journal::add_trigger(const wire::TriggerEntry& entry, std::string_view reason) noexcept {

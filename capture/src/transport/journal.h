@@ -48,7 +48,7 @@ class Journal {
 
   /// Ends the gap that `site` is in, if any.
   static void note_success(Site& site, Kind kind) noexcept {
-    auto& open = site.open_gap[static_cast<std::size_t>(kind)];
+    auto& open = site.open_gap(kind);
     if (open.load(std::memory_order_relaxed) != nullptr) open.store(nullptr);
   }
 

@@ -118,7 +118,8 @@ class OperatorTrace::Installed {
 
 OperatorTrace::OperatorTrace(Recorder& recorder) {
   std::shared_ptr<detail::Engine> engine = detail::engine_of(recorder);
-  if (engine && (engine->router().step_token() == 0 || engine->router().prefix_is_due("op/"))) {
+  if (engine && (engine->router().step_token() == 0 ||
+                 engine->router().prefix_is_due("op/", /*by_any_pattern=*/true))) {
     installed_ = std::make_unique<Installed>(std::move(engine));
   }
 }

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "tensortap/dtype.h"
+
 namespace tensortap {
 
 /// Counts of a tensor's values in fixed, signed, logarithmic bins.
@@ -18,6 +20,15 @@ struct Histogram {
   /// The `q` quantile of the finite values, to within its bin; NaN without any. Throws
   /// BadValueError unless 0 <= q <= 1.
   [[nodiscard]] double quantile(double q) const;
+
+  // Shares of all values, were they multiplied by `scale` and cast to a floating-point `dtype`. A
+  // bin that a limit cuts counts in proportion. NaN without any value. Both throw BadValueError for
+  // any other dtype, or unless `scale` is finite and above 0.
+
+  /// Those that are not zero, and would round to it.
+  [[nodiscard]] double underflow(DType dtype, double scale = 1) const;
+  /// Those that would exceed the largest finite value, infinities included.
+  [[nodiscard]] double overflow(DType dtype, double scale = 1) const;
 };
 
 }  // namespace tensortap

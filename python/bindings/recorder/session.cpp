@@ -141,24 +141,31 @@ void bind_listener(nb::module_& module) {
       .value("histogram", ListenerType::histogram)
       .value("norm", ListenerType::norm)
       .value("window", ListenerType::window)
+      .value("fingerprint", ListenerType::fingerprint)
       .value("custom", ListenerType::custom);
   nb::class_<PythonListener>(module, "Listener")
       .def(
           "__init__",
           [](PythonListener* self, ListenerType type, Texts patterns, std::string name,
              Texts exclude, std::int64_t every, std::int64_t start,
-             std::optional<std::int64_t> stop, Texts modes, std::int64_t steps) {
+             std::optional<std::int64_t> stop, Texts modes, std::string index, std::string mask,
+             std::vector<std::int64_t> per, Texts extra, std::int64_t steps) {
             new (self) PythonListener(type, std::move(patterns),
                                       {.name = std::move(name),
                                        .exclude = std::move(exclude),
                                        .every = every,
                                        .start = start,
                                        .stop = stop,
-                                       .modes = std::move(modes)},
+                                       .modes = std::move(modes),
+                                       .per = std::move(per),
+                                       .extra = std::move(extra),
+                                       .index = std::move(index),
+                                       .mask = std::move(mask)},
                                       steps);
           },
           nb::arg("type"), nb::arg("patterns"), nb::arg("name"), nb::arg("exclude"),
-          nb::arg("every"), nb::arg("start"), nb::arg("stop"), nb::arg("modes"),
+          nb::arg("every"), nb::arg("start"), nb::arg("stop"), nb::arg("modes"), nb::arg("index"),
+          nb::arg("mask"), nb::arg("per") = std::vector<std::int64_t>(), nb::arg("extra") = Texts(),
           nb::arg("steps") = detail::ListenerSpec().window_steps)
       .def_static("call", &Listener::call)
       .def_rw("target", &PythonListener::target, nb::for_setter(nb::arg().none()))
@@ -257,6 +264,7 @@ void bind_hooks(nb::class_<Session>& session) {
       .def("is_discovery_step",
            [](Session& self) { return self.engine->router().is_discovery_step(); })
       .def("selection_token", [](Session& self) { return self.engine->router().selection_token(); })
+      .def("mask_names", [](Session& self) { return self.engine->router().mask_names(); })
       .def("prefix_is_due",
            [](Session& self, const nb::bytes& prefix) {
              return self.engine->router().prefix_is_due(text(prefix));

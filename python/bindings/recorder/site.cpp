@@ -1,14 +1,19 @@
 #include "site.h"
 
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "bindings.h"
 #include "pytorch.h"
+#include "tensortap/core/reducer.h"
+#include "tensortap/error.h"
 #include "value_view.h"
 
 namespace tensortap::bindings {
@@ -54,6 +59,39 @@ bool take_sparse(const Site& site, nb::handle tensor, const Shape& shape, nb::ha
   return true;
 }
 
+using Cell = std::vector<double>;
+using Cells = std::variant<Cell, std::vector<Cell>>;
+
+/// A ready-made result: one cell, or a cell for each index of a vector.
+SummaryArray summary_of(std::string_view reducer_name, const Cells& given) {
+  const auto* reducer =
+      detail::find_reducer(detail::parse_kind(reducer_name).value_or(Kind::tensor));
+  if (reducer == nullptr || reducer->make_accumulator != nullptr) {
+    throw BadValueError(std::string(reducer_name) + " is no reducer that takes ready-made results");
+  }
+  const Cell* lone = std::get_if<Cell>(&given);
+  const std::vector<Cell> cells =
+      lone != nullptr ? std::vector<Cell>(1, *lone) : std::get<1>(given);
+  SummaryArray summary = lone != nullptr
+                             ? detail::empty_summary(*reducer)
+                             : detail::empty_summary(*reducer, Shape{0}, Shape{std::ssize(cells)});
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i].size() != summary.width) {
+      throw BadValueError("a cell of " + std::string(reducer_name) + " has " +
+                          std::to_string(summary.width) + " numbers");
+    }
+    std::ranges::copy(cells[i], summary.cell(i).begin());
+  }
+  return summary;
+}
+
+template <auto Store>
+void store_summary(const Site& site, std::string_view reducer, const Cells& cells,
+                   std::uint32_t call) {
+  if (site.handle() != nullptr)
+    (site.engine().taker().*Store)(*site.handle(), summary_of(reducer, cells), call);
+}
+
 }  // namespace
 
 nb::handle offered_tensor() noexcept { return offered; }
@@ -82,7 +120,8 @@ void Site::take_at(std::string_view place, nb::handle tensor, std::uint32_t call
 
 void bind_site(nb::module_& module) {
   module.attr("WANT_ALL") = int{detail::want_all};
-  module.attr("WANT_REDUCED") = detail::want_stats | detail::want_histogram;
+  module.attr("WANT_REDUCED") = int{detail::want_reduced};
+  module.attr("WANT_MASK") = int{detail::want_mask};
   module.attr("WANT_WEIGHTS") = int{detail::want_weights};
   module.def("set_default_place", [](std::string_view place) { default_place() = place; });
   nb::class_<Site>(module, "Site")
@@ -98,6 +137,12 @@ void bind_site(nb::module_& module) {
            [](const Site& self, const Site& other) { return &self.engine() == &other.engine(); })
       .def("take_memory", &take_memory)
       .def("take_sparse", &take_sparse)
+      .def("take_summary", &store_summary<&detail::Taker::take_summary>)
+      .def("log_summary", &store_summary<&detail::Taker::log_summary>)
+      .def("begin_call",
+           [](const Site& self) {
+             if (self.handle() != nullptr) self.engine().router().begin_call(*self.handle());
+           })
       .def("set_attributes", &Site::set_place)
       .def("give_weights",
            [](const Site& self, nb::handle memory) {

@@ -1,10 +1,10 @@
 """Listeners choose the tensors and the steps, and what is stored of them."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, Protocol, final
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, SupportsIndex, final
 
 from tensortap import _recorder_ext
-from tensortap._capture.arguments import as_integer, as_text, as_texts
+from tensortap._capture.arguments import as_integer, as_text, as_texts, wrong_type
 from tensortap._errors import BadValueError
 from tensortap._recorder_ext import ListenerType
 
@@ -18,6 +18,24 @@ class Connection(Protocol):
     def log(self, name: str, value: object) -> None: ...
 
 
+def _index_item(item: object) -> str:
+    if item is None or item is ...:
+        return "None" if item is None else "..."
+    if isinstance(item, slice):
+        bounds = [item.start, item.stop] + ([] if item.step is None else [item.step])
+        return ":".join("" if each is None else str(as_integer(each, "index")) for each in bounds)
+    if isinstance(item, bool) or not isinstance(item, SupportsIndex) or getattr(item, "ndim", 0):
+        raise wrong_type("index", "a basic slice, as in np.s_[:, -1]", item)
+    return str(as_integer(item, "index"))
+
+
+def _index_text(index: object) -> str:
+    """As settings files have it."""
+    if index is None or isinstance(index, str):
+        return as_text(index or "", "index")
+    return ", ".join(map(_index_item, index if isinstance(index, tuple) else (index,)))
+
+
 class Listener:
     """Selects tensors and steps. Subclass it to compute something of your own, and `log` that.
 
@@ -25,10 +43,15 @@ class Listener:
     to before `stop` where `(step - start) % every == 0`, in the given `modes` or in all. With a
     `name`, results are stored as `<name>/<tensor name>`.
 
+    A built-in listener looks only at the basic slice `index`, as in `np.s_[:, -1]`, and then only
+    at the positions where the input that `mask` names is not zero.
+
     The hooks run on due steps only. One that raises disables its listener, with one warning.
     """
 
     _type: ClassVar[ListenerType] = ListenerType.custom
+    #: The arguments that only this type of listener has.
+    _own_options: dict[str, Any] = {}  # noqa: RUF012 (never changed in place)
     _in_use: Connection | None = None
 
     def __init__(
@@ -41,7 +64,11 @@ class Listener:
         start: int = 0,
         stop: int | None = None,
         modes: str | Iterable[str] | None = None,
+        index: object = None,
+        mask: str | None = None,
     ) -> None:
+        if mask == "":
+            raise BadValueError("A listener's mask is empty. Give None for no mask.")
         if name == "":
             raise BadValueError("A listener's name is empty. Give None for no name.")
         mode_list = [] if modes is None else as_texts(modes, "modes")
@@ -55,6 +82,8 @@ class Listener:
             as_integer(start, "start"),
             None if stop is None else as_integer(stop, "stop"),
             mode_list,
+            _index_text(index),
+            "" if mask is None else as_text(mask, "mask"),
         )
         self._native()  # refuses bad options at this line
 
@@ -78,7 +107,7 @@ class Listener:
         self._in_use.log(name, value)
 
     def _native(self) -> _recorder_ext.Listener:
-        return _recorder_ext.Listener(self._type, *self._options)
+        return _recorder_ext.Listener(self._type, *self._options, **self._own_options)
 
     def __repr__(self) -> str:
         if not hasattr(self, "_options"):
@@ -91,9 +120,14 @@ class Listener:
             "start": 0,
             "stop": None,
             "modes": [],
+            "index": "",
+            "mask": "",
         }
         given = zip(defaults.items(), values, strict=True)
         options = "".join(f", {key}={value!r}" for (key, usual), value in given if value != usual)
+        options += "".join(
+            f", {key}={value!r}" for key, value in self._own_options.items() if value
+        )
         return f"{type(self).__name__}({patterns!r}{options})"
 
 
@@ -106,9 +140,55 @@ class TensorListener(Listener):
 
 @final
 class StatsListener(Listener):
-    """Stores each tensor's counts of special values, extremes, mean, spread and norm."""
+    """Stores each tensor's counts of special values, extremes, mean, spread and norm.
+
+    With `per`, it stores them for each index of that dimension, or of a tuple of them, and the name
+    defaults to `per`. `extra` adds any of "absmean", "absmin" and "kurtosis".
+    """
 
     _type = ListenerType.stats
+
+    def __init__(
+        self,
+        patterns: str | Iterable[str],
+        *,
+        name: str | None = None,
+        exclude: str | Iterable[str] = (),
+        every: int = 1,
+        start: int = 0,
+        stop: int | None = None,
+        modes: str | Iterable[str] | None = None,
+        index: object = None,
+        mask: str | None = None,
+        per: int | Iterable[int] | None = None,
+        extra: str | Iterable[str] | None = None,
+    ) -> None:
+        dims = () if per is None else per if isinstance(per, Iterable) else (per,)
+        self._own_options = {
+            "per": [as_integer(dim, "per") for dim in dims],
+            "extra": [] if extra is None else as_texts(extra, "extra"),
+        }
+        if per is not None and not self._own_options["per"]:
+            raise BadValueError("A listener's per is empty. Give None for the whole tensor.")
+        super().__init__(
+            patterns,
+            name=name,
+            exclude=exclude,
+            every=every,
+            start=start,
+            stop=stop,
+            modes=modes,
+            index=index,
+            mask=mask,
+        )
+
+
+@final
+class FingerprintListener(Listener):
+    """Stores a hash of each tensor's bits, its norm, and a sketch from which `diff` estimates its
+    distance from another run's tensor."""
+
+    _type = ListenerType.fingerprint
 
 
 @final
@@ -143,15 +223,19 @@ class WindowListener(Listener):
         start: int = 0,
         stop: int | None = None,
         modes: str | Iterable[str] | None = None,
+        index: object = None,
+        mask: str | None = None,
         steps: int = 8,
     ) -> None:
-        self._steps = as_integer(steps, "steps")
+        self._own_options = {"steps": as_integer(steps, "steps")}
         super().__init__(
-            patterns, name=name, exclude=exclude, every=every, start=start, stop=stop, modes=modes
+            patterns,
+            name=name,
+            exclude=exclude,
+            every=every,
+            start=start,
+            stop=stop,
+            modes=modes,
+            index=index,
+            mask=mask,
         )
-
-    def _native(self) -> _recorder_ext.Listener:
-        return _recorder_ext.Listener(self._type, *self._options, self._steps)
-
-    def __repr__(self) -> str:
-        return f"{super().__repr__().removesuffix(')')}, steps={self._steps})"

@@ -121,7 +121,8 @@ def _take(site: Site, tensor: Tensor, call: int, provisional: bool) -> None:
     with compat.tensors.unobserved():
         if rows is not None:  # padding would distort the statistics
             _take_dense(site, _padded(rows), call, provisional, WANT_ALL & ~WANT_REDUCED)
-            values = torch.cat([row.flatten() for row in rows])
+            alike = len({row.shape[1:] for row in rows}) == 1 and rows[0].dim() > 0
+            values = torch.cat(rows if alike else [row.flatten() for row in rows])
             _take_dense(site, values, call, provisional, WANT_REDUCED)
         elif (tensor := _plain(tensor)).is_sparse:
             indices, values = to_host(tensor.indices()), to_host(tensor.values())

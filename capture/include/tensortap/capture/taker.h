@@ -10,6 +10,10 @@
 #include "tensortap/outcome.h"
 #include "tensortap/tensor_view.h"
 
+namespace tensortap {
+struct SummaryArray;
+}
+
 namespace tensortap::detail {
 
 class DeviceTensor;
@@ -65,6 +69,11 @@ class Taker {
   /// Counts what is wanted of `site` as dropped, with the reason `unsupported`, and warns once
   /// for each `why`, such as "it is a meta tensor, which has no values".
   void skip(Site& site, std::string_view why, Take take) noexcept;
+
+  /// Stores a reducer's ready-made result wherever a due listener stores something of `site`.
+  void take_summary(Site& site, const SummaryArray& summary, std::uint32_t call) noexcept;
+  /// The same under the name of `site`, whatever the listeners are.
+  void log_summary(Site& site, const SummaryArray& summary, std::uint32_t call) noexcept;
 
   /// The parameter whose gradient `site` is, from which `selective_grad` makes its mask. Without it
   /// the gradient is stored whole.

@@ -13,7 +13,15 @@ namespace tensortap::detail {
 
 enum class OnFull : std::uint8_t { block, drop };
 enum class IfExists : std::uint8_t { resume, error, overwrite, ask };
-enum class ListenerType : std::uint8_t { tensor, stats, histogram, norm, window, custom };
+enum class ListenerType : std::uint8_t {
+  tensor,
+  stats,
+  histogram,
+  norm,
+  window,
+  fingerprint,
+  custom
+};
 
 /// Which tensors a listener takes, and when.
 struct ListenerSpec {
@@ -26,6 +34,10 @@ struct ListenerSpec {
   std::optional<std::int64_t> stop{};  ///< the first step that is left out
   std::vector<std::string> modes{};    ///< empty for all
   std::int64_t window_steps = 8;
+  std::vector<std::int64_t> per{};   ///< the dimensions along which statistics are kept apart
+  std::vector<std::string> extra{};  ///< further statistics
+  std::string index{};               ///< a BasicIndex
+  std::string mask{};                ///< the name of an input, or empty for none
 
   bool operator==(const ListenerSpec&) const = default;
 };

@@ -1,4 +1,4 @@
-#include "reducers/gradient_masks.h"
+#include "selective_grad/gradient_masks.h"
 
 #include <algorithm>
 #include <array>
