@@ -16,12 +16,13 @@ from tensortap._script.search import Search
 @pytest.fixture
 def finish(run_path, monkeypatch, capsys, no_stray_warnings):
     """Starts the search. Calling it ends the script, and gives the messages."""
-    for kind in (torch.optim.Optimizer, torch.amp.GradScaler):
-        monkeypatch.setattr(kind, "__init__", kind.__init__)
+    monkeypatch.setattr(torch.optim.Optimizer, "__init__", torch.optim.Optimizer.__init__)
     monkeypatch.setattr(process, "before_opening", [])
     call = nn.Module.__call__
     listeners = {"type": "tensor", "patterns": "*"}
-    search = Search(str(run_path), [{"ring.size": "1MiB", "listeners": listeners}])
+    search = Search(
+        {"out": str(run_path), "config": [{"ring.size": "1MiB", "listeners": listeners}]}
+    )
 
     def end():
         assert nn.Module.__call__ is call
@@ -31,7 +32,6 @@ def finish(run_path, monkeypatch, capsys, no_stray_warnings):
 
     yield end
     search._stop("the end")
-    search._update_hook.remove()
 
 
 def train(call, *optimizers, steps=2):
@@ -119,11 +119,11 @@ def test_a_recorder_of_the_script_takes_over(finish, run_path, steps_before):
     model = nn.Linear(2, 2)
     optimizer = SGD(model.parameters())
     train(model, optimizer, steps=steps_before)
-    with tt.watch(model, optimizer, run_path, config={"ring.size": "1MiB"}):
+    with tt.watch(model, optimizer, run_path, config={"ring.size": "1MiB"}, first_step=1):
         train(model, optimizer)
     assert finish().count("a Recorder of its own") == 1
     run = tt.Reader(run_path)
-    assert run.steps("act/__root__", kind="stats") == [0, 1]
+    assert run.steps("act/__root__", kind="stats") == [1, 2]
     assert len(run.steps("act/__root__", kind="tensor")) == steps_before
 
 

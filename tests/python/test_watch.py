@@ -95,14 +95,14 @@ def test_a_part_that_is_called_first_belongs_to_the_next_call(watch, stored, sam
     same(stored("act/encoder") + stored("act/__root__") + stored("act/__root__", 1), states)
 
 
-def test_a_model_that_is_never_called_whole_is_reported_and_followed(watch, run_path):
+def test_a_model_that_is_never_called_whole_has_every_step(watch, run_path):
     model = nn.ModuleDict({"part": nn.Linear(2, 2)})
     optimizer = torch.optim.SGD(model.parameters())
-    with pytest.warns(tt.CaptureWarning, match="was not called"), watch(model, optimizer, "act/*"):
+    with watch(model, optimizer, "act/*"):
         for _ in range(3):
             model["part"](torch.ones(2)).sum().backward()
             optimizer.step()
-    assert tt.Reader(run_path).steps("act/part") == [1, 2]
+    assert tt.Reader(run_path).steps("act/part") == [0, 1, 2]
 
 
 def square_sine(x):

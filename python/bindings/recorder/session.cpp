@@ -44,9 +44,10 @@ nb::object host_function(const char* name) {
   return nb::module_::import_("tensortap._capture.host").attr(name);
 }
 
-detail::Host python_host(const nb::bytes& writer, std::optional<int> rank,
+detail::Host python_host(std::string meta, const nb::bytes& writer, std::optional<int> rank,
                          std::optional<int> world_size) {
   detail::Host host{.writer = text(writer), .rank = rank, .world_size = world_size};
+  host.meta = std::move(meta);
   // Looked up now, since nothing can be imported late in the interpreter's exit. Never freed.
   static const nb::handle warn = host_function("warn").release();
   host.warn = [](std::string_view message) {
@@ -86,9 +87,10 @@ Config config_from(const nb::list& layers) {
 
 struct Session {
   Session(const nb::bytes& path, const ListenerList& listeners, const nb::list& layers,
-          const nb::bytes& writer, std::optional<int> rank, std::optional<int> world_size)
+          std::string meta, const nb::bytes& writer, std::optional<int> rank,
+          std::optional<int> world_size)
       : recorder(text(path), Listeners(listeners.begin(), listeners.end()), config_from(layers),
-                 python_host(writer, rank, world_size)),
+                 python_host(std::move(meta), writer, rank, world_size)),
         engine(detail::engine_of(recorder)) {}
 
   Recorder recorder;
@@ -178,10 +180,10 @@ void bind_listener(nb::module_& module) {
 
 void bind_recording(nb::class_<Session>& session) {
   session
-      .def(nb::init<const nb::bytes&, const ListenerList&, const nb::list&, const nb::bytes&,
-                    std::optional<int>, std::optional<int>>(),
-           nb::arg("path"), nb::arg("listeners"), nb::arg("layers"), nb::arg("writer"),
-           nb::arg("rank"), nb::arg("world_size"))
+      .def(nb::init<const nb::bytes&, const ListenerList&, const nb::list&, std::string,
+                    const nb::bytes&, std::optional<int>, std::optional<int>>(),
+           nb::arg("path"), nb::arg("listeners"), nb::arg("layers"), nb::arg("meta"),
+           nb::arg("writer"), nb::arg("rank"), nb::arg("world_size"))
       .def(
           "begin_step",
           [](Session& self, std::optional<std::int64_t> step, const nb::bytes& mode) {

@@ -100,6 +100,11 @@ class Listener:
     def on_step_end(self, step: int) -> None:
         """Runs as a due step ends."""
 
+    @property
+    def call(self) -> int | None:
+        """Inside `on_tensor`, the tensor's call, which what is logged there gets too."""
+        return _recorder_ext.Listener.call()
+
     def log(self, name: str, value: object) -> None:
         """Stores a number, array or tensor at the current step, under this listener's name."""
         if self._in_use is None:

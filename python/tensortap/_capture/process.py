@@ -1,13 +1,17 @@
 """What this process's exit means for its runs, and what the layers above register here."""
 
 import atexit
+import dis
 import sys
+import threading
 import traceback
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FrameType
 
 #: Called before a Recorder opens, so that `tensortap run` can make way for a script's own.
 before_opening: list[Callable[[], None]] = []
+#: Called once, when no Recorder is left open.
+after_last_close: list[Callable[[], None]] = []
 #: Our functions that a model may call. torch.compile traces them, but must not compile them alone.
 called_by_models: list[CodeType] = []
 
@@ -31,11 +35,36 @@ def _last_unhandled() -> BaseException | None:
     return getattr(sys, "last_value", None)
 
 
-def close_at_exit(close: Callable[[str], None]) -> Callable[[], None]:
-    """Has `close(crash_cause)` called when the process exits. Returns what cancels that."""
+def _frame_of_the_program() -> FrameType | None:
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def _has_returned(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+
+
+def _cause_in_forked_worker(frame: FrameType) -> str:
+    """From Python 3.12 on, multiprocessing runs the exit handlers itself, with the status known."""
+    launching = frame.f_globals.get("__name__", "").startswith("multiprocessing.")
+    status = frame.f_locals.get("code") if launching else None
+    return f"SystemExit: the process exited with status {status}" if status else ""
+
+
+def close_at_exit(close: Callable[[str | None], None]) -> Callable[[], None]:
+    """Has `close(crash_cause)` called when the process exits, with None after a `sys.exit`, whose
+    status Python keeps from its exit handlers. Returns what cancels that."""
+    program = _frame_of_the_program()
 
     def at_exit() -> None:
-        close(crash_cause(sys.exc_info()[1] or _last_unhandled()))
+        cause = crash_cause(sys.exc_info()[1] or _last_unhandled())
+        caller = sys._getframe().f_back
+        if cause or (caller is None and (program is None or _has_returned(program))):
+            close(cause)
+        else:
+            close(None if caller is None else _cause_in_forked_worker(caller))
 
     atexit.register(at_exit)
     # Before Python 3.13, a forked multiprocessing.Process leaves without running atexit.

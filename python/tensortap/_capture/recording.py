@@ -4,12 +4,15 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 from tensortap._capture import arguments, process
 from tensortap._capture.values import Log
 from tensortap._errors import BadValueError
 from tensortap._recorder_ext import Session
+
+#: Where to log: at a step, at the coming one, or at the current one.
+Step: TypeAlias = int | Literal["next"] | None
 
 
 class AttachedModel(Protocol):
@@ -18,15 +21,18 @@ class AttachedModel(Protocol):
     def suspend_step(self) -> None: ...
     def resume_step(self) -> None: ...
     def settings_changed(self) -> None: ...
+    def first_step(self) -> int | None: ...
     def detach(self) -> None: ...
 
 
 class StepFinder(Protocol):
     """Begins and ends the steps of a loop that does not mark them."""
 
-    #: Where `log` stores between steps.
-    last_step: int
-
+    def coming_step(self) -> int: ...
+    def user_has_a_step(self) -> bool: ...
+    def end_idle_steps(self) -> None: ...
+    def count_anew(self) -> None: ...
+    def explain_empty_run(self) -> None: ...
     def ensure_step(self) -> None: ...
     def detach(self) -> None: ...
 
@@ -37,11 +43,19 @@ os.register_at_fork(after_in_child=recordings.clear)
 
 
 class Recording:
-    def __init__(self, session: Session, after_close: Callable[[], None]) -> None:
+    def __init__(
+        self, session: Session, first_step: int | None, after_close: Callable[[], None]
+    ) -> None:
         self.session = session
         self.closed = False
         #: The open steps, outermost first.
         self.steps: list[tuple[int, str]] = []
+        #: The latest outermost one.
+        self.last_step: int | None = None
+        self.has_trained = False
+        self._first_step_known = first_step is not None
+        if first_step is not None:
+            session.set_first_step(first_step)
         self.model: AttachedModel | None = None
         self.finder: StepFinder | None = None
         #: Called as each outermost step ends.
@@ -54,11 +68,43 @@ class Recording:
         if self.closed:
             raise BadValueError("This Recorder is closed. Open a new one to continue the run.")
 
+    def counts_from_earlier_launches(self) -> bool:
+        """Whether only they can say where counting begins."""
+        return not (self._first_step_known or self.has_trained)
+
+    def next_training_step(self) -> int:
+        """Until the first one has begun, a checkpoint may still be loaded into the optimizer."""
+        model = self.model if self.counts_from_earlier_launches() else None
+        if model is not None and (step := self.session.shield(model.first_step)) is not None:
+            self.session.set_first_step(step)
+        return self.session.next_training_step()
+
+    def begin_users_step(self, step: int | None, mode: str) -> int:
+        """With no number it is the next training step or, in another mode, the latest."""
+        if self.finder is not None:
+            self.finder.end_idle_steps()
+        if step is None and mode == "train":
+            step = self._coming_step()
+        elif step is None:
+            step = self.next_training_step() - self.has_trained
+        self.begin_step(step, mode)
+        if self.finder is not None and mode == "train":
+            self.finder.count_anew()
+        return step
+
+    def _coming_step(self) -> int:
+        if self.finder is not None and not self.finder.user_has_a_step():
+            return self.finder.coming_step()
+        return self.next_training_step()
+
     def begin_step(self, step: int, mode: str) -> None:
         if self.closed:
             return
         if self.steps and self.model is not None:
             self.session.shield(self.model.suspend_step)
+        if not self.steps:
+            self.last_step = step
+            self.has_trained |= mode == "train"
         self.steps.append((step, mode))
         self.session.begin_step(step, mode.encode())
         if self.model is not None:
@@ -82,12 +128,14 @@ class Recording:
         if self.steps and self.model is not None:
             self.session.shield(self.model.resume_step)
 
-    def logger(self, step: int | None) -> Log:
-        """What stores values at `step`, or else at the current one."""
-        if step is not None:
+    def logger(self, step: Step) -> Log:
+        """What stores values at `step`. Between steps that are found, the last one is current."""
+        if isinstance(step, str) and step == "next":
+            step = self._coming_step()
+        elif step is not None:
             step = arguments.as_integer(step, "step")
         elif not self.steps and self.finder is not None:
-            step = self.finder.last_step
+            step = self._coming_step() if self.last_step is None else self.last_step
         return partial(self.session.log, step)
 
     @contextmanager
@@ -106,7 +154,7 @@ class Recording:
         if self.model is not None:
             self.session.shield(self.model.settings_changed)
 
-    def detach(self) -> None:
+    def unhook(self) -> None:
         """Ends the steps and removes the hooks. Another model may be attached afterwards."""
         try:
             while self.steps:
@@ -117,17 +165,26 @@ class Recording:
         finally:
             self.model = self.finder = None
 
-    def close(self, crash_cause: str) -> None:
+    def close(self, crash_cause: str | None) -> None:
+        """With None, the process is exiting, and its status will tell whether it has crashed."""
         if self.closed:
             return
         self.closed = True
         try:
-            self.detach()
+            if self.finder is not None and not crash_cause:
+                self.finder.explain_empty_run()
+            self.unhook()
         finally:
             if self in recordings:
                 recordings.remove(self)
+            while process.after_last_close and not recordings:
+                process.after_last_close.pop()()
             self._cancel_exit()
-            self.session.close(crash_cause.encode(errors="backslashreplace"))
+            if crash_cause is None:
+                self.session.flush()
+                self.session.close_by_exit_status()
+            else:
+                self.session.close(crash_cause.encode(errors="backslashreplace"))
             self._after_close()
 
 

@@ -37,6 +37,12 @@ def _parser() -> Parser:
     parser.usage = "%(prog)s --out RUN [OPTIONS] -- COMMAND..."
     parser.set_defaults(listeners=[], settings=[])
     parser.add_argument("--out", required=True, metavar="RUN", help="the run's folder")
+    parser.add_argument(
+        "--first-step",
+        type=whole_number(0),
+        metavar="N",
+        help="where counting begins; by default, the optimizer's own count of updates",
+    )
     add = parser.add_argument_group(
         "listeners", f"With none, it takes statistics of {', '.join(_DEFAULT_PATTERNS)}."
     ).add_argument
@@ -158,4 +164,5 @@ def main(argv: list[str]) -> int:
         config.insert(0, {"listeners": _listeners(arguments.listeners)})
     out = Path(arguments.out).absolute()
     _check_settings_and_folder(out, config)
-    _become(command, {"out": str(out), "config": config, "pid": os.getpid()})
+    job = {"out": str(out), "config": config, "first_step": arguments.first_step}
+    _become(command, {**job, "pid": os.getpid()})

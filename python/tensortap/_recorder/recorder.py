@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from tensortap import _recorder_ext
 from tensortap._capture import arguments, host, process
 from tensortap._capture.listeners import Listener
-from tensortap._capture.recording import Recording, recordings
+from tensortap._capture.meta import as_meta
+from tensortap._capture.recording import Recording, Step, recordings
 from tensortap._errors import BadValueError
 from tensortap._recorder import logged
 from tensortap._recorder.listeners_in_use import ListenersInUse
@@ -33,6 +34,7 @@ class Recorder:
 
     With no listeners here or in the settings, it takes statistics of `act/*`, `act_grad/*`,
     `param/*` and `grad/*`. `config` is a mapping, a YAML or JSON file, or a list of those.
+    `first_step` is where `step()` begins to count, and `meta` a mapping of hyperparameters.
     """
 
     def __init__(
@@ -41,7 +43,11 @@ class Recorder:
         listeners: Listener | Iterable[Listener] | None = None,
         *,
         config: arguments.Config = None,
+        first_step: int | None = None,
+        meta: object = None,
     ) -> None:
+        if first_step is not None:
+            first_step = arguments.as_integer(first_step, "first_step")
         for make_way in tuple(process.before_opening):
             make_way()
         self._path = path
@@ -50,11 +56,12 @@ class Recorder:
             arguments.as_path(path, "path"),
             in_use.native,
             arguments.as_layers(config),
+            as_meta(meta),
             host.writer_program(),
             *host.rank_and_world_size(),
         )
         in_use.connect()
-        self._recording = Recording(self._session, in_use.release)
+        self._recording = Recording(self._session, first_step, in_use.release)
 
     def attach(
         self,
@@ -66,8 +73,8 @@ class Recorder:
     ) -> None:
         """Hooks `model`. The hooks record only inside a step, and `close` removes them.
 
-        With `optimizer`, parameters are taken just before its update. With `scaler`, `grad/*` is
-        unscaled. For several models, attach an `nn.ModuleDict` of them.
+        An optimizer or a scaler that is not given is found when it is first used. For several
+        models, attach an `nn.ModuleDict` of them.
 
         Where ranks split parameters by hand, `shards(name, parameter)` gives `None` for a replica,
         or `(dim, index, count)`: this rank has part `index` of `count` equal ones along `dim`.
@@ -80,21 +87,26 @@ class Recorder:
         if shards is not None:
             attached.state.use_shard_rule(shards)
 
-    def step(self, n: int, mode: str = "train") -> AbstractContextManager[None]:
-        """A context manager for step `n`. Steps may nest, as when validation interrupts one."""
+    def step(self, n: int | None = None, mode: str = "train") -> AbstractContextManager[int]:
+        """A context manager for step `n`, which it gives. With no number it is the next training
+        step or, in another mode, the latest. Steps may nest, as when validation interrupts one."""
         self._recording.require_open()
         if not arguments.as_text(mode, "mode"):
             raise BadValueError("The mode is empty. Give one such as 'train' or 'validate'.")
-        return _Step(self._recording, arguments.as_integer(n, "step"), mode)
+        return _Step(self._recording, None if n is None else arguments.as_integer(n, "step"), mode)
 
-    def log(self, name: str, value: object, step: int | None = None) -> None:
-        """Stores a number, array or tensor whole. `step` defaults to the current one."""
-        if being_compiled():
-            from tensortap._torch.compile import compiled
+    def log(
+        self, name: str | Mapping[str, object], value: object = logged.NO_VALUE, step: Step = None
+    ) -> None:
+        """Stores a number, array or tensor whole, or each of a mapping's. `step` is a number,
+        "next" for the coming one, or by default the current one."""
+        for key, each in logged.named_values(name, value):
+            if being_compiled():
+                from tensortap._torch.compile import compiled
 
-            compiled.trace_log(recordings.index(self._recording), name, value, step)
-        else:
-            _recorder_ext.call_uncompiled(logged.log, self._recording, name, value, step)
+                compiled.trace_log(recordings.index(self._recording), key, each, step)
+            else:
+                _recorder_ext.call_uncompiled(logged.log, self._recording, key, each, step)
 
     def trigger(self, reason: str) -> None:
         """Keeps the flight recorder's window for good, and the next few steps."""
@@ -141,11 +153,11 @@ class Recorder:
 class _Step:
     __slots__ = ("_mode", "_recording", "_step")
 
-    def __init__(self, recording: Recording, step: int, mode: str) -> None:
+    def __init__(self, recording: Recording, step: int | None, mode: str) -> None:
         self._recording, self._step, self._mode = recording, step, mode
 
-    def __enter__(self) -> None:
-        self._recording.begin_step(self._step, self._mode)
+    def __enter__(self) -> int:
+        return self._recording.begin_users_step(self._step, self._mode)
 
     def __exit__(self, kind: object, exception: BaseException | None, traceback: object) -> None:
         try:
@@ -159,3 +171,4 @@ class _Step:
 
 
 process.called_by_models += [Recorder.log.__code__, being_compiled.__code__]
+process.called_by_models.append(logged.named_values.__code__)

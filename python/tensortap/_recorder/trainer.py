@@ -1,18 +1,43 @@
 """What the callbacks for training frameworks share: a Recorder for each of the trainer's runs."""
 
+import json
 import numbers
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from torch import Tensor, nn
 from torch.amp import GradScaler
 
-from tensortap._capture import arguments, process
+from tensortap._capture import arguments, host, process
 from tensortap._capture.listeners import Listener
+from tensortap._capture.meta import as_meta
+from tensortap._errors import Error
 from tensortap._recorder.listeners_in_use import ListenersInUse
 from tensortap._recorder.recorder import Recorder
+from tensortap._torch.attachment import Attachment
+from tensortap._torch.steps.optimizers import innermost
+
+Hook = TypeVar("Hook", bound=Callable[..., None])
+
+
+def never_raises(hook: Hook) -> Hook:
+    """For each method that the trainer calls."""
+
+    @wraps(hook)
+    def guarded(self: "TrainerCapture", *args: object, **kwargs: object) -> None:
+        try:
+            hook(self, *args, **kwargs)
+        except Exception as error:
+            cause = str(error) if isinstance(error, Error) else repr(error)
+            if type(error) not in self._failures:
+                self._failures.add(type(error))
+                host.warn(f"Capture failed in {hook.__name__}; training goes on. {cause}")
+
+    return cast(Hook, guarded)
 
 
 class TrainerCapture:
@@ -24,6 +49,7 @@ class TrainerCapture:
         listeners: Listener | Iterable[Listener] | None = None,
         *,
         config: arguments.Config = None,
+        meta: object = None,
     ) -> None:
         if isinstance(listeners, Iterable) and not isinstance(listeners, str):
             listeners = list(listeners)
@@ -33,7 +59,9 @@ class TrainerCapture:
         self._path, self._listeners = path, listeners
         self._layers: list[Any] = list(config) if isinstance(config, list | tuple) else [config]
         self._layers = [layer for layer in self._layers if layer is not None]
+        self._meta: dict[str, object] = json.loads(as_meta(meta))
         self._recorder: Recorder | None = None
+        self._failures: set[type] = set()
 
     @property
     def recorder(self) -> Recorder | None:
@@ -44,21 +72,37 @@ class TrainerCapture:
         return {**vars(self), "_recorder": None}
 
     def _open(
-        self, model: nn.Module, optimizers: Iterable[object] = (), scaler: Any = None
+        self,
+        model: nn.Module,
+        hyperparameters: Mapping[str, object],
+        optimizers: Iterable[object] = (),
+        scaler: object = None,
     ) -> None:
         if self._recorder is None or self._recorder._recording.closed:
-            self._recorder = Recorder(self._path, self._listeners, config=self._layers)
+            meta = {**_storable(hyperparameters), **self._meta}
+            self._recorder = Recorder(self._path, self._listeners, config=self._layers, meta=meta)
             # A test after the training adds to the run, whatever became of an earlier job's.
             self._layers.append({"run.if_exists": "resume"})
-        scaler = scaler if isinstance(scaler, GradScaler) else None
-        self._recorder.attach(model, list(optimizers), scaler)  # type: ignore[arg-type]
+        # A placeholder, as for an optimizer that DeepSpeed makes, is left out: that one is found.
+        real: list[Any] = [each for each in optimizers if innermost(each)]
+        self._recorder.attach(model, real, scaler if isinstance(scaler, GradScaler) else None)
 
+    def _evaluation_runs(self) -> None:
+        attachment = self._recorder and self._recorder._recording.model
+        if (
+            isinstance(attachment, Attachment)
+            and (step := self._open_step())
+            and step[1] != "train"
+        ):
+            attachment.evaluation_begins()
+
+    @never_raises
     def _close(self, exception: BaseException | None = None) -> None:
         if (recorder := self._recorder) is None:
             return
         cause = process.crash_cause(exception)
         if not cause and _would_not_resume(recorder):
-            recorder._recording.detach()
+            recorder._recording.unhook()
             recorder.flush()
         else:
             self._recorder = None
@@ -89,6 +133,16 @@ class TrainerCapture:
         for name, value in metrics.items():
             if isinstance(value, numbers.Number | Tensor | np.ndarray):
                 recorder._session.shield(recorder.log, name, value, step)
+
+
+def _storable(hyperparameters: Mapping[str, object]) -> dict[str, object]:
+    """A module or a data set among them is no hyperparameter."""
+    kept: dict[str, object] = {}
+    for name, value in hyperparameters.items():
+        if not isinstance(value, nn.Module | Tensor | np.ndarray):
+            with suppress(TypeError, Error):
+                kept |= json.loads(as_meta({name: value}))
+    return kept
 
 
 def _would_not_resume(recorder: Recorder) -> bool:

@@ -4,43 +4,41 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import nn
-from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from tensortap._capture import process
 from tensortap._recorder import Recorder
 from tensortap._script import models
 from tensortap._terminal import note
-from tensortap._torch.attachment import attach
-from tensortap._torch.watcher import Watcher
+from tensortap._torch.attachment import Attachment, attach
+from tensortap._torch.steps.update_watcher import UpdateWatcher
+from tensortap._torch.steps.watching import Models
+from tensortap._torch.structure import unwrap
 
 
 class Capture:
     """`make_way` is called if the script opens a Recorder of its own after this one has."""
 
-    def __init__(self, out: str, config: list[Any], make_way: Callable[[], None]) -> None:
-        self._out, self._config, self._make_way = out, config, make_way
+    def __init__(self, job: dict[str, Any], make_way: Callable[[], None]) -> None:
+        self._job, self._make_way = job, make_way
         self._recorder: Recorder | None = None
-        self._model: nn.Module | None = None
-        self._entries: list[list[nn.Module]] = []
-        self._optimizers: list[Optimizer] = []
+        self._watcher: UpdateWatcher | None = None
         self._said: set[str] = set()
 
     def follow(
-        self, optimizers: list[Optimizer], scaler: GradScaler | None, called: nn.Module | None
+        self, optimizers: list[Optimizer], trained: set[int], called: nn.Module | None
     ) -> None:
-        """Captures what these new optimizers train. `called` is the module that is about to run,
-        or None after an update."""
-        trained = models.trained_by(optimizers)
-        if self._model is not None and trained <= models.held_by(self._model):
-            kept = [old for old in self._optimizers if not models.trained_by([old]) & trained]
-            self._watch(self._model, kept + optimizers, scaler, missed=called is None)
+        """Captures the model of the `trained` parameters of these new optimizers. `called` is the
+        module that is about to run, or None after an update."""
+        watcher = self._watcher
+        if watcher is not None and trained <= models.held_by(watcher.attachment.model):
+            attach(watcher.recording, watcher.attachment.model, optimizers, None)
             return
         owners = models.owners(trained, called)
         if not owners:
             self._note("an optimizer trains tensors of no nn.Module, which are not captured.")
             return
-        if self._model is not None:
+        if watcher is not None:
             self._note("the script trains another model now. Capture follows it, and counts on.")
         if called is None:
             self._note(
@@ -51,34 +49,33 @@ class Capture:
         if len(owners) > 1:
             named = models.named(owners)
             self._note(f"capturing several models, under the names {', '.join(named)}.")
-            model, owners = models.Models(named), list(named.values())
-        self._entries = [models.entries(owner, called) for owner in owners]
-        self._watch(model, optimizers, scaler, missed=called is None)
+            model = Models(named)
+        attachment = self._watch(model, optimizers, missed=called is None)
+        entry = None if called is None else attachment.entries.get(id(unwrap(called)))
+        if entry is not None and entry.holders and not entry.is_main_part:
+            attachment.hook_every_entry()
 
     def close(self) -> None:
         if self._recorder is not None:
             self._recorder.close()
-        self._model, self._entries, self._optimizers = None, [], []
+        self._watcher = None
 
-    def _watch(
-        self,
-        model: nn.Module,
-        optimizers: list[Optimizer],
-        scaler: GradScaler | None,
-        *,
-        missed: bool,
-    ) -> None:
+    def _watch(self, model: nn.Module, optimizers: list[Optimizer], *, missed: bool) -> Attachment:
         if self._recorder is None:
-            self._recorder = Recorder(self._out, config=self._config)
+            job = self._job
+            self._recorder = Recorder(
+                job["out"], config=job["config"], first_step=job.get("first_step")
+            )
             process.before_opening.append(self._make_way)
-        recording, step = self._recorder._recording, 0
-        if isinstance(earlier := recording.finder, Watcher):
-            earlier.detach()
-            recording.finder, step = None, earlier.next_step
-            recording.detach()
-        self._model, self._optimizers = model, optimizers
-        attachment = attach(recording, model, optimizers, scaler)
-        recording.finder = Watcher(recording, attachment, optimizers, self._entries, step + missed)
+        recording = self._recorder._recording
+        step = None if self._watcher is None else self._watcher.settled_step()
+        recording.unhook()
+        attachment = attach(recording, model, optimizers, None)
+        counted = recording.counts_from_earlier_launches() and attachment.first_step() is not None
+        if missed and not counted:
+            step = (recording.next_training_step() if step is None else step) + 1
+        self._watcher = UpdateWatcher(recording, attachment, step)
+        return attachment
 
     def _note(self, message: str) -> None:
         if message not in self._said:

@@ -2,20 +2,12 @@
 
 import gc
 import sys
-from collections.abc import Iterable, Iterator
 from types import FrameType
 
 from torch import nn
-from torch.optim import Optimizer
 
 from tensortap._torch import compat
 from tensortap._torch.structure import unwrap
-
-
-def trained_by(optimizers: Iterable[Optimizer]) -> set[int]:
-    """The ids of their parameters."""
-    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-    return {id(parameter) for group in groups for parameter in group["params"]}
 
 
 def held_by(module: nn.Module) -> set[int]:
@@ -42,28 +34,6 @@ def owners(trained: set[int], called: nn.Module | None) -> list[nn.Module]:
     return found
 
 
-def entries(model: nn.Module, called: nn.Module | None) -> list[nn.Module]:
-    """The modules whose calls begin a step: the model, and its parts if they are called alone."""
-    model = unwrap(model)
-    parts = [unwrap(called)] if called is not None else []
-    parts = [part for part in parts if part is not model and _contains(model, part)]
-    if parts or called is None or type(model).forward is nn.Module.forward:
-        parts += _callable_parts(model)
-    return [model, *{id(part): part for part in parts}.values()]
-
-
-def _contains(model: nn.Module, part: nn.Module) -> bool:
-    return any(module is part for module in model.modules())
-
-
-def _callable_parts(module: nn.Module) -> Iterator[nn.Module]:
-    for child in map(unwrap, module.children()):
-        if type(child).forward is nn.Module.forward:
-            yield from _callable_parts(child)
-        elif held_by(child):
-            yield child
-
-
 def named(models: list[nn.Module]) -> dict[str, nn.Module]:
     """By the script's variables where it has any, else by class, so that every rank agrees."""
     names: dict[int, str] = {}
@@ -81,11 +51,3 @@ def named(models: list[nn.Module]) -> dict[str, nn.Module]:
             name = f"{stem}{len(result)}" if name == stem else f"{name}_"
         result[name] = model
     return dict(sorted(result.items()))
-
-
-class Models(nn.Module):
-    """Several models as one. An nn.ModuleDict would refuse names such as `train` and `items`."""
-
-    def __init__(self, models: dict[str, nn.Module]) -> None:
-        super().__init__()
-        compat.modules.members(self)[0].update(models)

@@ -1,6 +1,6 @@
 """Waits in a process that has imported PyTorch until it trains a model, and then captures that.
 
-PyTorch has no hook for a new optimizer or scaler, so their constructors are wrapped. Module calls
+PyTorch has no hook for a new optimizer, so its constructor is wrapped. Module calls
 are looked at only from an optimizer's creation until its model is found. That goes through
 `Module.__call__`, because a global forward hook makes torch.compile warn.
 """
@@ -9,16 +9,14 @@ import functools
 import os
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
-from torch.amp import GradScaler
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import get_worker_info
-from torch.utils.hooks import RemovableHandle
 
 from tensortap._errors import Error
 from tensortap._terminal import note
@@ -39,18 +37,18 @@ def _after_init(kind: type[Any], action: Callable[[Any], None]) -> None:
 
 
 class Search:
-    def __init__(self, out: str, config: list[Any]) -> None:
-        self._out, self._config = out, config
+    def __init__(self, job: dict[str, Any]) -> None:
+        self._job = job
         self._capture: Capture | None = None
         self._stopped = False
-        #: Those whose model has not been found yet, oldest first.
-        self._new_optimizers: list[weakref.ref[Optimizer]] = []
-        self._scaler: Callable[[], GradScaler | None] = lambda: None
+        #: Those whose model has not been found yet, oldest first, with the ids of the parameters
+        #: that each was made for. DeepSpeed, for one, puts copies in their place.
+        self._new_optimizers: weakref.WeakKeyDictionary[Optimizer, set[int]]
+        self._new_optimizers = weakref.WeakKeyDictionary()
         self._untrained: set[int] = set()  # modules that hold none of their parameters
         self._restore_call: Callable[[], None] | None = None
-        self._update_hook: RemovableHandle | None = None
+        self._unsubscribe: Callable[[], None] | None = None
         _after_init(Optimizer, functools.partial(self._guarded, self._optimizer_made))
-        _after_init(GradScaler, functools.partial(self._guarded, self._scaler_made))
         os.register_at_fork(after_in_child=self._forked)
 
     def _guarded(self, action: Callable[[Any], None], subject: object) -> None:
@@ -68,6 +66,8 @@ class Search:
             note(message)
             self._stopped = True
             self._stop_looking()
+            if self._unsubscribe is not None:
+                self._unsubscribe()
             if self._capture is not None:
                 self._capture.close()
 
@@ -76,14 +76,12 @@ class Search:
             self._stopped, self._capture = True, None
 
     def _make_way(self) -> None:
-        self._stop(f"the script opens a Recorder of its own, so {self._out} is left alone.")
-
-    def _scaler_made(self, scaler: GradScaler) -> None:
-        if scaler.is_enabled():
-            self._scaler = weakref.ref(scaler)
+        self._stop(f"the script opens a Recorder of its own, so {self._job['out']} is left alone.")
 
     def _optimizer_made(self, optimizer: Optimizer) -> None:
-        self._new_optimizers.append(weakref.ref(optimizer))
+        from tensortap._torch.steps.optimizers import parameters_of
+
+        self._new_optimizers[optimizer] = set(map(id, parameters_of(optimizer)))
         self._untrained.clear()
         if self._restore_call is None:
             self._start_looking()
@@ -91,6 +89,7 @@ class Search:
     def _start_looking(self) -> None:
         from tensortap._recorder_ext import call_uncompiled
         from tensortap._torch import compat
+        from tensortap._torch.steps import optimizers
 
         original = nn.Module.__call__
 
@@ -103,15 +102,10 @@ class Search:
             if nn.Module.__call__ is call:  # else somebody has wrapped it in turn
                 nn.Module.__call__ = original  # type: ignore[method-assign]
 
-        @torch.compiler.disable  # type: ignore[untyped-decorator]
-        def updated(optimizer: Optimizer, args: object, kwargs: object) -> None:
-            self._guarded(self._updated, optimizer)
-
         compat.compiler.never_compile_alone(call.__code__)
         nn.Module.__call__ = call  # type: ignore[method-assign]
         self._restore_call = restore
-        # It stays for good: to remove it from inside itself would break PyTorch's loop over hooks.
-        self._update_hook = self._update_hook or register_optimizer_step_post_hook(updated)
+        self._unsubscribe = self._unsubscribe or optimizers.subscribe(self)
 
     def _stop_looking(self) -> None:
         self._new_optimizers.clear()
@@ -119,8 +113,14 @@ class Search:
             self._restore_call()
             self._restore_call = None
 
-    def _waiting(self) -> list[Optimizer]:
-        return [each for reference in self._new_optimizers if (each := reference()) is not None]
+    def _trained(self) -> set[int]:
+        from tensortap._torch.steps.optimizers import parameters_of
+
+        trained: set[int] = set()
+        for optimizer, made_for in self._new_optimizers.items():
+            now = set(map(id, parameters_of(optimizer)))
+            trained |= made_for if now.isdisjoint(made_for) and made_for else now
+        return trained
 
     def _module_called(self, module: nn.Module) -> None:
         from tensortap._script import models
@@ -134,26 +134,29 @@ class Search:
             or torch.jit.is_tracing()
         ):  # type: ignore[attr-defined,no-untyped-call]
             return
-        if models.held_by(module) & models.trained_by(self._waiting()):
+        if models.held_by(module) & self._trained():
             self._found(module)
         else:
             self._untrained.update(id(inner) for inner in module.modules())
 
-    def _updated(self, optimizer: Optimizer) -> None:
+    def step_begins(self, optimizer: Optimizer, closure: bool, frame: FrameType | None) -> None:
+        pass
+
+    def step_ends(self, optimizer: Optimizer, frame: FrameType | None) -> None:
         """Calls inside a compiled function are not seen, and nor are those that skip `__call__`."""
-        if any(reference() is optimizer for reference in self._new_optimizers):
-            self._found(None)
+        if optimizer in self._new_optimizers:
+            self._guarded(self._found, None)
 
     def _found(self, called: nn.Module | None) -> None:
         from tensortap._capture.recording import recordings
         from tensortap._script.capture import Capture
 
-        optimizers = self._waiting()
+        optimizers, trained = list(self._new_optimizers), self._trained()
         self._stop_looking()
         if get_worker_info() is not None:
             self._stopped = True
         elif self._capture is None and recordings:
             self._make_way()
         else:
-            self._capture = self._capture or Capture(self._out, self._config, self._make_way)
-            self._capture.follow(optimizers, self._scaler(), called)
+            self._capture = self._capture or Capture(self._job, self._make_way)
+            self._capture.follow(optimizers, trained, called)

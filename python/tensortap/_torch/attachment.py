@@ -1,80 +1,64 @@
 """One model under one Recorder: keeps its hooks in line with the model and with what is due."""
 
-from collections.abc import Callable, Iterable
+import json
 from functools import partial
-from typing import Any
 
 import torch
 from torch import nn
 from torch.amp import GradScaler
-from torch.compiler import is_dynamo_compiling
-from torch.optim import Optimizer
-from torch.utils.hooks import RemovableHandle
 
 from tensortap._capture import predicates
 from tensortap._capture.arguments import wrong_type
 from tensortap._capture.recording import Recording
 from tensortap._errors import BadValueError
+from tensortap._recorder_ext import OutermostCalls
 from tensortap._torch import compat
+from tensortap._torch.eager.entries import EntryModule, entry_modules
 from tensortap._torch.eager.modules import ModuleHooks
 from tensortap._torch.eager.routing import router
-from tensortap._torch.sites import Sites, sites_of
+from tensortap._torch.sites import sites_of
 from tensortap._torch.state.model_state import ModelState
+from tensortap._torch.steps import optimizers
+from tensortap._torch.steps.training import Training
 from tensortap._torch.structure import Structure, unwrap
 
-
-def _innermost(optimizer: object) -> Optimizer:
-    # Accelerate's and Lightning's wrappers leave the update to the optimizer inside.
-    while isinstance(inner := getattr(optimizer, "optimizer", optimizer), Optimizer):
-        if inner is optimizer:
-            return inner
-        optimizer = inner
-    raise wrong_type("optimizer", "a torch.optim.Optimizer or a list of them", optimizer)
+#: The modes of the steps that tensortap begins by itself.
+_OWN_MODES = {"train", "validate", "test", "predict"}
 
 
 def checked(
     model: object, optimizer: object, scaler: object
-) -> tuple[nn.Module, list[Optimizer], GradScaler | None]:
+) -> tuple[nn.Module, list[object], GradScaler | None]:
     """The arguments of `attach`, or a TypeError."""
     if not isinstance(model, nn.Module):
         raise wrong_type("model", "a torch.nn.Module", model)
     if scaler is not None and not isinstance(scaler, GradScaler):
         raise wrong_type("scaler", "a torch.amp.GradScaler", scaler)
-    given = optimizer if isinstance(optimizer, Iterable) else [optimizer]
-    optimizers = [_innermost(each) for each in given if each is not None]
-    return model, optimizers, scaler if scaler is not None and scaler.is_enabled() else None
-
-
-def optimizer_hook(sites: Sites, action: Callable[[Optimizer, bool], None]) -> Callable[..., None]:
-    """`action` is told whether `step` was given a closure."""
-    run = partial(sites.session.shield, action)
-    outside_graph = torch.compiler.disable(lambda *given: run(*given))  # type: ignore[no-untyped-call]
-
-    def hook(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        with_closure = callable(args[1] if len(args) > 1 else kwargs.get("closure"))
-        if is_dynamo_compiling():
-            outside_graph(optimizer, with_closure)
-        else:
-            run(optimizer, with_closure)
-
-    compat.compiler.never_compile_alone(hook.__code__)
-    return hook
+    given = optimizers.as_list(optimizer)
+    for each in given:
+        if not optimizers.innermost(each):
+            raise wrong_type("optimizer", "a torch.optim.Optimizer or a list of them", each)
+    return model, given, scaler if scaler is not None and scaler.is_enabled() else None
 
 
 class Attachment:
-    def __init__(self, sites: Sites, model: nn.Module) -> None:
-        self.sites = sites
+    def __init__(self, recording: Recording, model: nn.Module) -> None:
+        self.sites = sites = sites_of(recording)
         self.root = unwrap(model)
-        self._model, self._session = model, sites.session
+        self.model, self._session = model, sites.session
         self._structure = Structure(model, "")
         self.state = ModelState(sites, self._structure)
         self._modules: dict[str, ModuleHooks] = {}
-        self._handles: list[RemovableHandle] = []
+        #: By id. Empty unless the model's calls begin its steps.
+        self.entries: dict[int, EntryModule] = {}
+        self._outermost_calls: OutermostCalls | None = None
+        self._every_entry_hooked = False
         self._selection: tuple[int, bool] | None = None
         self._hooks_current = False
         self._modes: set[str] = set()
         self._depth = 0
-        self._discovered = self._updated_outside_steps = False
+        self._discovered = self._modes_checked = False
+        self.training = Training(recording, model, self.state, self._refresh)
         self._update_modules()
         self._reroute = partial(self._session.shield, self._refresh)
         predicates.parameter_lookups.append(self.parameter)
@@ -87,24 +71,26 @@ class Attachment:
     def parameter(self, name: str) -> torch.Tensor | None:
         return self._structure.parameters.get(name)
 
-    def add(self, optimizers: list[Optimizer], scaler: GradScaler | None) -> None:
-        if scaler is not None:
-            self.state.use_scaler(scaler)
-        for optimizer in optimizers:
-            if not any(optimizer is known for known in self.state.optimizers):
-                before = optimizer_hook(self.sites, self.before_update)
-                after = optimizer_hook(
-                    self.sites, lambda updated, _: self.state.after_update(updated)
-                )
-                self._handles.append(optimizer.register_step_pre_hook(before))
-                self._handles.append(optimizer.register_step_post_hook(after))
-                self.state.add_optimizer(optimizer)
+    def first_step(self) -> int | None:
+        return self.training.first_step()
 
-    def hook_entry(self, module: nn.Module) -> None:
-        """For when a step can begin inside a module's call, which is too late to intercept it."""
-        for hooks in self._modules.values():
-            if hooks.module is module:
-                hooks.use_hooks(always=True)
+    def watch(self, calls: OutermostCalls) -> None:
+        """Has `calls` told of the calls of the model and its parts."""
+        self._outermost_calls = calls
+        self._update_modules()
+        self.settings_changed()
+
+    def hook_every_entry(self) -> None:
+        """Where modules need forward hooks, only those near the root get them unless asked."""
+        self._every_entry_hooked = True
+        self.settings_changed()
+
+    def evaluation_begins(self) -> None:
+        """Averaged weights are swapped in for an evaluation, and out before its step ends."""
+        self.state.take_state()
+        if not self._modes_checked:
+            self._modes_checked = True
+            self._report_unused_modes()
 
     def begin_step(self, number: int, mode: str) -> None:
         self._depth += 1
@@ -140,28 +126,15 @@ class Attachment:
         router.leave(self._reroute)
         for hooks in self._modules.values():
             hooks.remove()
-        for handle in self._handles:
-            handle.remove()
+        self.training.detach()
         self.state.detach()
-        if self._updated_outside_steps and not self._modes:
-            self._session.warn_once(
-                "no step",
-                "The model was trained, but never inside a step, so none of it was captured. Put "
-                "each iteration inside `with recorder.step(n):`, or use tensortap.watch.",
-            )
-
-    def before_update(self, optimizer: Optimizer, with_closure: bool) -> None:
-        if self._session.any_due():
-            self._refresh()
-            self.state.before_update(optimizer, with_closure)
-        elif not self._depth:
-            self._updated_outside_steps = True
 
     def _refresh(self) -> None:
         session = self._session
         if (router.by_hooks or session.any_due()) and self._structure.changed():
-            self._structure = Structure(self._model, "", self._structure)
+            self._structure = Structure(self.model, "", self._structure)
             self._update_modules()
+            self.training.updates.forget_others()
             self._selection, self._hooks_current = None, False
         selection = session.selection_token(), session.is_discovery_step()
         if self._structure.replicated and not router.by_hooks and selection != self._selection:
@@ -171,7 +144,7 @@ class Attachment:
             if router.by_hooks:
                 session.note_compiled()
             for hooks in self._modules.values():
-                hooks.use_hooks()
+                hooks.use_hooks(every_entry=self._every_entry_hooked)
         if self._depth and selection != self._selection:
             self._selection = selection
             self.state.select(self._structure)
@@ -191,6 +164,17 @@ class Attachment:
                 "silence this, leave them out with a listener's exclude.",
             )
 
+    def _report_unused_modes(self) -> None:
+        named = set(json.loads(self._session.get(b"modes")))
+        for listener in json.loads(self._session.get(b"listeners")):
+            named.update(listener.get("modes", ()))
+        if unused := sorted(named - self._modes - _OWN_MODES):
+            self._session.warn_once(
+                "unused modes",
+                f"A listener or a setting is for the mode {unused[0]!r}, which no step has had. An "
+                "evaluation has the mode 'validate' here, so give that instead.",
+            )
+
     def _update_modules(self) -> None:
         modules, old = self._structure.modules, self._modules
         for name in [name for name, hooks in old.items() if modules.get(name) is not hooks.module]:
@@ -200,6 +184,11 @@ class Attachment:
             for name, module in modules.items()
         }
         by_module = {id(hooks.module): hooks for hooks in self._modules.values()}
+        if self._outermost_calls is not None:
+            self.entries = entry_modules(self.root)
+            for key, entry in self.entries.items():
+                if key in by_module:
+                    by_module[key].make_entry(entry, self._outermost_calls)
         self._fused_layers: list[tuple[ModuleHooks, list[ModuleHooks]]] = []
         for hooks in self._modules.values():
             if isinstance(hooks.module, nn.TransformerEncoderLayer):
@@ -209,10 +198,13 @@ class Attachment:
 
 def attach(recording: Recording, model: object, optimizer: object, scaler: object) -> Attachment:
     recording.require_open()
-    root, optimizers, grad_scaler = checked(model, optimizer, scaler)
+    root, given, grad_scaler = checked(model, optimizer, scaler)
     attachment = recording.model
     if not isinstance(attachment, Attachment):
-        attachment = recording.model = Attachment(sites_of(recording), root)
+        attachment = recording.model = Attachment(recording, root)
+        for name, lost in compat.lookup.missing.items():
+            message = f"PyTorch {torch.__version__} has no torch.{name}, so {lost}."
+            recording.session.warn_once(name, f"{message} A newer tensortap may know this version.")
         for step, mode in recording.steps:
             attachment.begin_step(step, mode)
     elif not attachment.holds(root):
@@ -220,5 +212,8 @@ def attach(recording: Recording, model: object, optimizer: object, scaler: objec
             "This Recorder has a model already, and a second one's names would collide with "
             "it. Attach both at once: nn.ModuleDict({'student': a, 'teacher': b})."
         )
-    attachment.add(optimizers, grad_scaler)
+    for each in given:
+        attachment.training.updates.add(each)
+    if grad_scaler is not None:
+        attachment.training.use_scaler(grad_scaler)
     return attachment

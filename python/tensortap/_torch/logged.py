@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from tensortap._capture.arguments import as_bytes
-from tensortap._capture.recording import Recording
+from tensortap._capture.recording import Recording, Step
 from tensortap._capture.values import Log, log_number
 from tensortap._torch import compat, tensors
 from tensortap._torch.state import shards
@@ -19,7 +19,7 @@ def log_value(log: Log, name: str, value: object) -> None:
         tensors.log_tensor(log, name, value)
 
 
-def log(recording: Recording, name: str, value: object, step: int | None) -> None:
+def log(recording: Recording, name: str, value: object, step: Step) -> None:
     """The same, with where a shard lies in the whole."""
     if compat.distributed.is_dtensor(value):
         with shards.logging(recording.session, as_bytes(name), value):

@@ -31,6 +31,7 @@ class Sites:
         self.session = session
         self._sites: dict[str, Site] = {}
         self._pairs: dict[str, SitePair] = {}
+        self._input_pairs: dict[str, SitePair] = {}
         self._leaf_hooks: list[RemovableHandle] = []
 
     def get(self, name: str) -> Site:
@@ -40,12 +41,16 @@ class Sites:
 
     def pair(self, name: str) -> SitePair:
         """`act/<name>` with its gradient."""
-        if (pair := self._pairs.get(name)) is None:
-            value, gradient = self.get(f"act/{name}"), self.get(f"act_grad/{name}")
-            pair = self._pairs[name] = SitePair(
-                value, gradient, activations.PairState(self._leaf_hooks)
-            )
-        return pair
+        return self._pairs.get(name) or self._pairs.setdefault(name, self._new_pair("act", name))
+
+    def input_pair(self, name: str) -> SitePair:
+        """`input/<name>` with its gradient."""
+        pairs = self._input_pairs
+        return pairs.get(name) or pairs.setdefault(name, self._new_pair("input", name))
+
+    def _new_pair(self, kind: str, name: str) -> SitePair:
+        value, gradient = self.get(f"{kind}/{name}"), self.get(f"{kind}_grad/{name}")
+        return SitePair(value, gradient, activations.PairState(self._leaf_hooks))
 
     def tap(self, name: str, value: object) -> None:
         if tensors.is_symbol(value):

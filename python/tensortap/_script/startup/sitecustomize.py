@@ -56,7 +56,7 @@ class _TorchFinder:
         try:
             from tensortap._script.search import Search
 
-            Search(self._job["out"], self._job["config"])
+            Search(self._job)
         except Exception as error:
             _note(
                 f"{sys.executable} cannot load tensortap ({error}), so this process is not "

@@ -9,16 +9,30 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from tensortap._torch.compat.lookup import optional, required
+from tensortap._torch.compat.lookup import optional, or_else
 from tensortap._torch.compat.tensors import unobserved
 
+_NO_REENTRANT = "act_grad/* is missing inside reentrant checkpoints"
+
 #: Numbers the backward pass under way, and is -1 outside one.
-graph_task_id: Callable[[], int] = required("_C._current_graph_task_id")
+graph_task_id: Callable[[], int] = or_else(
+    "_C._current_graph_task_id",
+    lambda: -1,
+    "what a checkpoint recomputes is recorded as further calls",
+)
 #: The autograd node that this thread is running, or None.
-running_node: Callable[[], Any] = required("_C._current_autograd_node")
-#: The number that this thread's next autograd node will get.
-next_node_number: Callable[[], int] = required("_C._autograd._get_sequence_nr")
-_forward_ad_enabled = required("_C._is_fwd_grad_enabled")
+running_node: Callable[[], Any] = or_else("_C._current_autograd_node", lambda: None, _NO_REENTRANT)
+#: The number that this thread's next autograd node will get, or -1 if that is unknown.
+next_node_number: Callable[[], int] = or_else(
+    "_C._autograd._get_sequence_nr", lambda: -1, f"{_NO_REENTRANT}, and input_grad/* everywhere"
+)
+#: Runs a function when the backward pass under way has finished.
+after_backward: Callable[[Callable[[], object]], None] = or_else(
+    "autograd.Variable._execution_engine.queue_callback",
+    lambda _: None,
+    "input_grad/* is missing where backward leaves out a part of the module",
+)
+_forward_ad_enabled = or_else("_C._is_fwd_grad_enabled", lambda: True, _NO_REENTRANT)
 _gradient_of = vars(torch._C.TensorBase)["grad"].__get__  # whatever a subclass puts in its way
 _storage_users = optional("_C._storage_Use_Count")
 

@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tensortap._torch.compat.lookup import optional, required
+from tensortap._torch.compat.lookup import optional, or_else
+from tensortap._torch.compat.patches import Undo, replace
 from tensortap._torch.compat.tensors import unwrap_tensor, without_functorch
 
 
@@ -55,9 +56,14 @@ def never_compile_alone(code: CodeType) -> None:
         skip(code)
 
 
+_tracing_context = or_else(
+    "_guards.TracingContext.try_get", lambda: None, "activations are missing inside compiled graphs"
+)
+
+
 def compiling() -> bool:
     """Whether this thread's tensors are the compiler's stand-ins."""
-    return required("_guards.TracingContext").try_get() is not None
+    return _tracing_context() is not None
 
 
 def _export_flag() -> bool:
@@ -73,18 +79,17 @@ exporting: Callable[[], bool] = (
 )
 
 
-def keep_operators_in_inductor() -> None:
-    """An older Inductor drops an operator that returns nothing, side effect or not."""
-    if (kernel := optional("FallbackKernel", sys.modules.get("torch._inductor.ir"))) is not None:
-        _count_ours_as_side_effects(kernel)
+def keep_operators_in_inductor(example: Any) -> Undo | None:
+    """An older Inductor drops an operator that returns nothing, side effect or not. None if this
+    one keeps `example` as it is."""
+    kernel = optional("FallbackKernel", sys.modules.get("torch._inductor.ir"))
+    if kernel is None or kernel.has_side_effects(SimpleNamespace(op_overload=example)):
+        return None
 
+    def with_ours(theirs: Callable[[object], bool]) -> Callable[[object], bool]:
+        return lambda self: optional("op_overload.namespace", self) == "tensortap" or theirs(self)
 
-@cache
-def _count_ours_as_side_effects(kernel: Any) -> None:
-    theirs = kernel.has_side_effects
-    kernel.has_side_effects = lambda self: (
-        optional("op_overload.namespace", self) == "tensortap" or theirs(self)
-    )
+    return replace(kernel, "has_side_effects", with_ours)
 
 
 def left_compiled_graph(tensor: Tensor) -> bool:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from tensortap._torch.compat.autograd import graph_task_id
-from tensortap._torch.compat.lookup import optional, required
+from tensortap._torch.compat.lookup import optional, or_else
 from tensortap._torch.compat.modules import STAND_IN
 from tensortap._torch.compat.tensors import unobserved
 
@@ -19,7 +19,11 @@ def for_the_extension() -> dict[str, object]:
         # Without it, tensors are read through data_ptr().
         "exchange": getattr(Tensor, "__dlpack_c_exchange_api__", None),
         "graph_task_id": graph_task_id,
-        "set_eval_frame": required("_C._dynamo.eval_frame.set_eval_frame"),
+        "set_eval_frame": or_else(
+            "_C._dynamo.eval_frame.set_eval_frame",
+            lambda _: None,
+            "torch.compile may compile capture's own code after a graph break",
+        ),
         "carrier": carrier,
         "base": "_base",
         "backward_hooks": "_backward_hooks",

@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from tensortap._errors import Error
+#: Each name that this PyTorch lacks, with what is lost by that.
+missing: dict[str, str] = {}
 
 
 def optional(path: str, root: object = torch) -> Any:
     return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), root)
 
 
-def required(path: str) -> Any:
+def or_else(path: str, fallback: object, lost: str) -> Any:
+    """`lost` completes "so ..." in the warning that `attach` gives if `fallback` is needed."""
     if (found := optional(path)) is None:
-        raise Error(
-            f"PyTorch {torch.__version__} has no torch.{path}, which capture needs. Use a "
-            "version of PyTorch that tensortap's README names, or a newer tensortap."
-        )
+        missing[path] = lost
+        return fallback
     return found

@@ -1,23 +1,24 @@
 """Tensor subclasses and wrappers, and the modes that see their operators."""
 
-import importlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tensortap._torch.compat.lookup import required
+from tensortap._torch.compat.lookup import or_else
 
-without_functorch = required("_C._DisableFuncTorch")
+_SEEN = "the few ops that capture runs are seen by dispatch modes, functorch or autocast"
+
+without_functorch = or_else("_C._DisableFuncTorch", nullcontext, _SEEN)
 _GUARDS = [
-    required("_C._DisableTorchDispatch"),
-    required("_C.DisableTorchFunction"),
+    or_else("_C._DisableTorchDispatch", nullcontext, _SEEN),
+    or_else("_C.DisableTorchFunction", nullcontext, _SEEN),
     without_functorch,
     torch.no_grad,
 ]
-_functorch = required("_C._functorch")
+_functorch = or_else("_C._functorch", None, "tensors inside vmap and grad are counted as lost")
 
 
 class unobserved:
@@ -34,22 +35,24 @@ class unobserved:
             self._guards.pop().__exit__(None, None, None)
 
 
-without_autocast: Callable[[], AbstractContextManager[object]] = required("_C._DisableAutocast")
+without_autocast: Callable[[], AbstractContextManager[object]] = or_else(
+    "_C._DisableAutocast", nullcontext, _SEEN
+)
 
 
-def without_modes() -> AbstractContextManager[object]:
-    """Hides Torch ops from dispatch modes, while tensor subclasses go on working."""
-    manager: AbstractContextManager[object] = required(
-        "utils._python_dispatch._disable_current_modes"
-    )()
-    return manager
+#: Hides Torch ops from dispatch modes, while tensor subclasses go on working.
+without_modes: Callable[[], AbstractContextManager[object]] = or_else(
+    "utils._python_dispatch._disable_current_modes", nullcontext, _SEEN
+)
 
 
 def unwrap_tensor(
     tensor: Tensor, hidden: Callable[[], AbstractContextManager[object]] = unobserved
 ) -> Tensor:
     """What is inside functorch's wrappers, with vmap's dimensions first, or a DTensor's shard."""
-    if _functorch.is_batchedtensor(tensor) or _functorch.is_gradtrackingtensor(tensor):
+    if _functorch and (
+        _functorch.is_batchedtensor(tensor) or _functorch.is_gradtrackingtensor(tensor)
+    ):
         inner = _functorch.get_unwrapped(tensor)
         values = unwrap_tensor(inner, hidden)
         if not _functorch.is_batchedtensor(tensor):
@@ -80,7 +83,9 @@ def is_zero_tensor(tensor: Tensor) -> bool:
 
 
 #: Sees each operator below autograd, in backward too.
-DispatchMode: Any = importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode
+DispatchMode: Any = or_else(
+    "utils._python_dispatch.TorchDispatchMode", object, "single operators cannot be followed"
+)
 
 
 def changes_arguments(operator: Any) -> bool:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tensortap._capture import process
+from tensortap._capture.recording import Step
 from tensortap._torch import compat
 from tensortap._torch.compile import operators
 from tensortap._torch.eager import activations
@@ -42,6 +43,12 @@ def trace_input(handle: Tensor, name: str, tensor: Tensor) -> None:
 
 
 @_in_graph
+def trace_input_gradient(handle: Tensor, name: str) -> None:
+    if torch.is_grad_enabled():
+        _skip(handle, "input_grad", name, "its module is inside a compiled graph")
+
+
+@_in_graph
 def trace_output(handle: Tensor | None, name: str, tensor: Tensor, with_gradient: bool) -> None:
     if not compat.compiler.compiling():  # a backend that runs Dynamo's graph as it is
         if found := operators.locate(handle, name):
@@ -69,10 +76,10 @@ def trace_output(handle: Tensor | None, name: str, tensor: Tensor, with_gradient
 
 
 @_in_graph
-def _trace_log(index: int, name: str, tensor: Tensor, step: int | None) -> None:
+def _trace_log(index: int, name: str, tensor: Tensor, step: int | None, coming: bool) -> None:
     with compat.compiler.traced_values(tensor) as values:
         if values is not None:
-            operators.log(values, index, name, step)
+            operators.log(values, index, name, step, coming)
 
 
 def trace_tap(name: str, value: object) -> None:
@@ -82,7 +89,7 @@ def trace_tap(name: str, value: object) -> None:
         trace_output(None, name + suffix, tensor, True)
 
 
-def trace_log(index: int, name: str, value: object, step: int | None) -> None:
+def trace_log(index: int, name: str, value: object, step: Step) -> None:
     """`index` is the Recorder's among the open ones, or -1 for the active one."""
     if compat.compiler.exporting():
         return
@@ -92,7 +99,8 @@ def trace_log(index: int, name: str, value: object, step: int | None) -> None:
         tensor = torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
     else:
         tensor = torch.as_tensor(value, device="cpu")
-    _trace_log(index, name, tensor, step)
+    number = None if isinstance(step, str) else step
+    _trace_log(index, name, tensor, number, isinstance(step, str))
 
 
 for _code in process.called_by_models:

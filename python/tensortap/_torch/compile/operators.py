@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tensortap._capture import process
 from tensortap._capture.recording import active_recording, recordings
 from tensortap._recorder_ext import SitePair
 from tensortap._torch import compat, logged
@@ -39,6 +40,11 @@ def handle_owner(handle: Tensor) -> Any:
     return _handle_owners.get(int(handle))
 
 
+def _keep_in_inductor() -> None:
+    if recordings and (undo := compat.compiler.keep_operators_in_inductor(skip)) is not None:
+        process.after_last_close.append(undo)
+
+
 def operator(
     schema: str, run: Callable[..., object], fake: Callable[..., object] | None = None
 ) -> Any:
@@ -49,8 +55,7 @@ def operator(
     _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
 
     def trace(*arguments: object) -> object:
-        # Now, because Inductor is imported only to compile.
-        compat.compiler.keep_operators_in_inductor()
+        _keep_in_inductor()  # now, because Inductor is imported only to compile
         return fake(*arguments) if fake else None
 
     torch.library.register_fake(f"tensortap::{name}", trace, lib=_library)
@@ -60,26 +65,33 @@ def operator(
     return overload
 
 
-def _open_watched_steps() -> None:
+def _open_watched_steps(session: object = None) -> None:
     # A graph may run its operators in any order that its data allows.
     for recording in recordings:
-        if recording.finder is not None:
+        if recording.finder is not None and session in (None, recording.session):
             recording.finder.ensure_step()
 
 
 def locate(handle: Tensor | None, name: str) -> tuple[Sites, str] | None:
     """The Recorder and the full name, unless nothing is due. A `tap` has no handle."""
-    _open_watched_steps()
     if handle is not None:
-        hooks = handle_owner(handle)
-        if hooks is None or not hooks.native.listening():
+        if (hooks := handle_owner(handle)) is None:
+            return None
+        _open_watched_steps(hooks.sites.session)
+        if not hooks.native.listening():
             return None
         hooks.native.called = True
         return hooks.sites, hooks.name + name
+    _open_watched_steps()
     recording = active_recording()
     if recording is None or not recording.session.any_due():
         return None
     return sites_of(recording), name
+
+
+def _run_boundary(handle: Tensor, entering: bool) -> None:
+    if (hooks := handle_owner(handle)) is not None:
+        hooks.native.tell_watcher(entering, hooks.module)
 
 
 def _run_input(tensor: Tensor, handle: Tensor, name: str) -> None:
@@ -132,17 +144,21 @@ def _pair(handle: Tensor | None, name: str) -> SitePair | None:
 
 def _run_skip(handle: Tensor, kind: str, name: str, why: str) -> None:
     if found := locate(handle if handle >= 0 else None, name):
-        found[0].get(f"{kind}/{found[1]}").skip(why, 0, False)
+        site = found[0].get(f"{kind}/{found[1]}")
+        if site.due_outputs():
+            site.announce("unknown", [])
+            site.skip(why, 0, False)
 
 
-def _run_log(value: Tensor, index: int, name: str, step: int | None) -> None:
+def _run_log(value: Tensor, index: int, name: str, step: int | None, coming: bool) -> None:
     _open_watched_steps()
     if compat.autograd.graph_task_id() != -1 or index >= len(recordings):
         return
     if (recording := recordings[index] if index >= 0 else active_recording()) is not None:
-        recording.session.shield(logged.log, recording, name, value, step)
+        recording.session.shield(logged.log, recording, name, value, "next" if coming else step)
 
 
+boundary = operator("boundary(Tensor handle, bool entering) -> ()", _run_boundary)
 take_input = operator("input(Tensor tensor, Tensor handle, str name) -> ()", _run_input)
 take_output = operator("output(Tensor tensor, Tensor? handle, str name) -> ()", _run_output)
 take_output_with_gradient = operator(
@@ -154,4 +170,4 @@ take_gradient = operator(
     "gradient(Tensor gradient, Tensor ticket, Tensor? handle, str name) -> ()", _run_gradient
 )
 skip = operator("skip(Tensor handle, str kind, str name, str why) -> ()", _run_skip)
-log = operator("log(Tensor value, int index, str name, SymInt? step) -> ()", _run_log)
+log = operator("log(Tensor value, int index, str name, SymInt? step, bool coming) -> ()", _run_log)

@@ -14,7 +14,7 @@ from tensortap._torch.eager.checkpointing import FirstRuns
 
 GradientHook = Callable[[Tensor | None], None]
 
-_CHANGED_VIEW = "it is a view of other elements than its base's, and was changed in place"
+CHANGED_VIEW = "it is a view of other elements than its base's, and was changed in place"
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ def watch_gradient(pair: SitePair, tensor: Tensor, call: int) -> None:
     if tensor.grad_fn is None:
         _hook_leaf(tensor, take, pair.state.leaf_hooks)
     elif type(tensor) is Tensor and (base := _changeable_base(tensor)) is not None:
-        skip = partial(pair.gradient.skip, _CHANGED_VIEW, call, False)
+        skip = partial(pair.gradient.skip, CHANGED_VIEW, call, False)
         _hook_view(
             tensor,
             base,
@@ -70,7 +70,7 @@ def hook_traced(tensor: Tensor, take: GradientHook, skip: Callable[[str], None])
         def changed() -> bool:
             return compat.autograd.version(tensor) != before
 
-        _hook_view(tensor, base, changed, take, partial(skip, _CHANGED_VIEW), nullcontext)
+        _hook_view(tensor, base, changed, take, partial(skip, CHANGED_VIEW), nullcontext)
     else:
         compat.autograd.hook_node(tensor, take)
 
@@ -119,6 +119,14 @@ def _hook_view(
 
     compat.autograd.hook_node(view, at_view)
     compat.autograd.hook_node(base, at_base)
+
+
+def is_like_its_base(view: Tensor) -> bool:
+    """Whether it has all its base's elements in the same order."""
+    base = compat.autograd.view_base(view)
+    if base is None or base.dtype != view.dtype:
+        return False
+    return _walk(view.shape, view.stride()) == _walk(base.shape, base.stride())
 
 
 def _walk(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:

@@ -28,7 +28,8 @@ class FirstRuns:
     def note(self, step_token: int, call: int, *, in_graph: bool = False) -> None:
         if step_token != self._step_token:
             self._step_token, self._runs = step_token, []
-        self._runs.append(_FirstRun(call, compat.autograd.next_node_number(), in_graph))
+        if (next_node := compat.autograd.next_node_number()) >= 0:
+            self._runs.append(_FirstRun(call, next_node, in_graph))
 
     def claim(self, step_token: int) -> int | None:
         """The call that the running autograd node is recomputing, if it was noted."""

@@ -1,6 +1,5 @@
 """Takes modules' inputs and outputs, through the Interceptor or through forward hooks."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,33 +12,43 @@ from tensortap._capture.arguments import as_bytes
 from tensortap._torch import compat
 from tensortap._torch.compile import compiled, operators
 from tensortap._torch.eager import calls
+from tensortap._torch.eager.entries import EntryModule, is_container
+from tensortap._torch.eager.input_gradients import InputGradients
 from tensortap._torch.parts import input_parts, tensor_parts
 from tensortap._torch.sites import Sites
 
-_KINDS = ("input", "act", "act_grad")
+_KINDS = ("input", "act", "act_grad", "input_grad")
 
 
 class _Hook:
     """A forward hook. In eager code it calls the extension; in a graph it leaves an operator.
 
-    Like blocks share one graph, so what is traced must not depend on the module's name.
+    Identical blocks reuse one graph, so what is traced must not depend on the module's name.
     """
 
-    def __init__(self, hooks: "ModuleHooks") -> None:
+    def __init__(self, hooks: "ModuleHooks", *, entering: bool) -> None:
         self.native = hooks.native
         self.handle = operators.new_handle(hooks)
         # What is compiled in, for a lone tensor and for parts.
         self.lone_value = self.part_values = self.lone_gradient = self.part_gradients = False
+        self.tell_watcher = partial(hooks.native.tell_watcher, entering, hooks.module)
+        self.tells_in_eager = self.tells_in_graph = False
 
 
 class _InputHook(_Hook):
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not is_dynamo_compiling():
+            if self.tells_in_eager:
+                self.tell_watcher()
             self.native.before(args, kwargs)
             return
         if compat.compiler.exporting():
             return
+        if self.tells_in_graph:
+            operators.boundary(self.handle, True)
         for suffix, tensor in input_parts(args, kwargs):
+            if (self.part_gradients if suffix else self.lone_gradient) and tensor.requires_grad:
+                compiled.trace_input_gradient(self.handle, suffix)
             if self.part_values if suffix else self.lone_value:
                 compiled.trace_input(self.handle, suffix, tensor)
 
@@ -48,6 +57,8 @@ class _OutputHook(_Hook):
     def __call__(self, module: nn.Module, args: object, output: object) -> None:
         if not is_dynamo_compiling():
             self.native.after(output)
+            if self.tells_in_eager:
+                self.tell_watcher()
             return
         if compat.compiler.exporting():
             return
@@ -55,6 +66,8 @@ class _OutputHook(_Hook):
             gradient = self.part_gradients if suffix else self.lone_gradient
             if gradient or (self.part_values if suffix else self.lone_value):
                 compiled.trace_output(self.handle, suffix, tensor, gradient)
+        if self.tells_in_graph:
+            operators.boundary(self.handle, False)
 
 
 def _do_nothing(module: nn.Module, args: object) -> None:
@@ -62,15 +75,14 @@ def _do_nothing(module: nn.Module, args: object) -> None:
 
 
 def add_pre_hook(module: nn.Module, hook: Any, **options: bool) -> Callable[[], None]:
-    """Puts it first, and returns what removes it. A scripted module's own method would refuse."""
-    handle = nn.Module.register_forward_pre_hook(module, hook, **options)
-    compat.modules.run_first(module, handle)
-    return compat.modules.hide_from_copies(module, handle)
+    """Keeps it before the user's, and returns what removes it. A scripted module's own method would
+    refuse."""
+    return compat.hooks.adopt(module, nn.Module.register_forward_pre_hook(module, hook, **options))
 
 
 def add_hook(module: nn.Module, hook: Any, **options: bool) -> Callable[[], None]:
-    handle = nn.Module.register_forward_hook(module, hook, **options)
-    return compat.modules.hide_from_copies(module, handle)
+    """Keeps it after the user's."""
+    return compat.hooks.adopt(module, nn.Module.register_forward_hook(module, hook, **options))
 
 
 class ModuleHooks:
@@ -86,6 +98,9 @@ class ModuleHooks:
             partial(sites.take_outputs, name),
         )
         calls.keep(self.native, sites, name, module)
+        input_gradients = InputGradients(sites, name)
+        self.native.keep_input_gradients(input_gradients.before, input_gradients.after)
+        self._entry: EntryModule | None = None
         self._inputs: _InputHook | None = None
         self._outputs: _OutputHook | None = None
         self._hook_removers: list[Callable[[], None]] = []
@@ -106,28 +121,38 @@ class ModuleHooks:
         called. One without weights, such as a dropout that fused attention replaces, is no news."""
         if self.native.called or next(self.module.parameters(recurse=False), None) is None:
             return False
-        is_container = inspect.getattr_static(self.module, "forward") is nn.Module.forward
-        return not is_container and self._selected("act")[0]
+        return not is_container(self.module) and self._selected("act")[0]
 
-    def use_hooks(self, *, always: bool = False) -> None:
+    def make_entry(self, entry: EntryModule, calls: _recorder_ext.OutermostCalls) -> None:
+        self._entry, self.native.watched = entry, calls
+
+    def use_hooks(self, *, every_entry: bool) -> None:
         """Hooks what a listener could want at any step. Nothing is taken back later, since each
         change compiles the model again."""
         _recorder_ext.stop_intercepting(self.module, self.native)
-        inputs, outputs, gradients = (self._selected(kind) for kind in _KINDS)
-        if self._inputs is None and (always or any(inputs)):
-            self._inputs = _InputHook(self)
-            remove = add_pre_hook(self.module, self._inputs, with_kwargs=True)
-            self._hook_removers.append(remove)
-        if self._outputs is None and (always or any(outputs) or any(gradients)):
-            self._outputs = _OutputHook(self)
+        inputs, outputs, gradients, input_gradients = (self._selected(kind) for kind in _KINDS)
+        # A part's call in a graph is nearly always inside its model's, and needs no operators.
+        entry = self._entry
+        in_graph = entry is not None and (entry.is_whole or not entry.holders)
+        in_eager = in_graph or (entry is not None and (every_entry or entry.is_main_part))
+        both = in_eager or any(input_gradients)
+        if self._inputs is None and (both or any(inputs)):
+            self._inputs = _InputHook(self, entering=True)
+            self._hook_removers.append(add_pre_hook(self.module, self._inputs, with_kwargs=True))
+        if self._outputs is None and (both or any(outputs) or any(gradients)):
+            self._outputs = _OutputHook(self, entering=False)
             self._hook_removers.append(add_hook(self.module, self._outputs))
-        for hook, values in ((self._inputs, inputs), (self._outputs, outputs)):
+        for hook, values, their_gradients in (
+            (self._inputs, inputs, input_gradients),
+            (self._outputs, outputs, gradients),
+        ):
             if hook is not None:
                 hook.lone_value |= values[0]
                 hook.part_values |= values[1]
-        if self._outputs is not None:
-            self._outputs.lone_gradient |= gradients[0]
-            self._outputs.part_gradients |= gradients[1]
+                hook.lone_gradient |= their_gradients[0]
+                hook.part_gradients |= their_gradients[1]
+                hook.tells_in_eager |= in_eager
+                hook.tells_in_graph |= in_graph
 
     def unfuse(self, unfused: bool) -> None:
         """A TransformerEncoderLayer in eval calls its submodules only if it finds a hook."""
@@ -139,6 +164,7 @@ class ModuleHooks:
 
     def remove(self) -> None:
         _recorder_ext.stop_intercepting(self.module, self.native)
+        self.native.watched = None
         self.unfuse(False)
         while self._hook_removers:
             self._hook_removers.pop()()

@@ -6,6 +6,8 @@ once anything compiles, every attached model changes to those, before the tracin
 
 from collections.abc import Callable
 
+from torch import nn
+
 from tensortap import _recorder_ext
 from tensortap._torch import compat
 
@@ -36,7 +38,7 @@ class _Router:
         if self._reroute:
             return
         if not self.by_hooks:
-            compat.modules.set_interceptor(None)
+            _recorder_ext.remove_interceptor(nn.Module)
         if self._callbacks is not None and self._on_compile in self._callbacks:
             self._callbacks.remove(self._on_compile)
         if self._guarded_before is not None:
@@ -58,7 +60,7 @@ class _Router:
             self._guarded_before = guarded
         if not self.by_hooks:
             self.by_hooks = True
-            compat.modules.set_interceptor(None)
+            _recorder_ext.remove_interceptor(nn.Module)
         for reroute in self._reroute:
             reroute()
 

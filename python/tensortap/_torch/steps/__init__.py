@@ -1,0 +1,1 @@
+"""Finds a training loop's optimizers, scalers and steps, for `watch`, `run` and the callbacks."""
