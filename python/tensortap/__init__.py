@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from tensortap._reading import *  # noqa: F403
     from tensortap._recorder import *  # noqa: F403
     from tensortap._replay import *  # noqa: F403
+    from tensortap._views.reader import Reader  # noqa: F401
 
 __version__ = "0.2.0"
 
 # Each side loads on first use, so that a trainer loads no HDF5 and a reader no PyTorch.
 _SIDES = {
     "_recorder": (
+        "FingerprintListener",
         "HistogramListener",
         "Listener",
         "NormListener",
@@ -28,10 +30,10 @@ _SIDES = {
     ),
     "_reading": (
         "Alert",
+        "Fingerprint",
         "Gap",
         "Histogram",
         "RankStatus",
-        "Reader",
         "Record",
         "Stats",
         "Status",
@@ -39,6 +41,7 @@ _SIDES = {
         "diff",
         "Trigger",
     ),
+    "_views.reader": ("Reader",),
     "_replay": ("replay",),
 }
 

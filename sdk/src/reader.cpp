@@ -1,16 +1,19 @@
 #include "tensortap/reader.h"
 
-#include <fmt/format.h>
-
+#include <algorithm>
+#include <array>
 #include <set>
+#include <span>
+#include <utility>
 
+#include "history/name_history.h"
 #include "history/name_tally.h"
 #include "history/run_view.h"
 #include "history/step_lookup.h"
-#include "query/curves.h"
 #include "query/record_loading.h"
-#include "ranks/whole_step.h"
-#include "tensortap/core/stat_field.h"
+#include "query/series.h"
+#include "tensortap/core/reducer.h"
+#include "tensortap/sdk/curves.h"
 
 namespace tensortap {
 namespace fs = std::filesystem;
@@ -18,13 +21,9 @@ namespace {
 
 using detail::AttemptId;
 using detail::AttemptView;
+using detail::NameHistory;
 using detail::RunView;
 using detail::Selection;
-using Kinds = std::span<const std::optional<Kind>>;
-
-constexpr std::array<std::optional<Kind>, 1> tensor_kinds{Kind::tensor};
-constexpr std::array<std::optional<Kind>, 2> stats_kinds{Kind::stats, Kind::tensor};
-constexpr std::array<std::optional<Kind>, 2> histogram_kinds{Kind::histogram, Kind::tensor};
 
 fs::path find_run(const fs::path& path) {
   if (path.empty()) throw NoRunError("the path of the run is empty. Name the run's folder.");
@@ -44,53 +43,26 @@ fs::path find_run(const fs::path& path) {
   return run;
 }
 
-/// Returns `ask(the step as all ranks hold it)`, which is empty if there is nothing.
-template <typename Ask>
-auto ask_all_ranks(const RunView& run, std::string_view name, std::int64_t step, const Query& query,
-                   Kinds kinds, const Ask& ask) {
-  std::invoke_result_t<Ask, const detail::WholeStep&> answer;
-  run.resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
-    const Selection selection{
-        .name = name, .mode = mode, .call = query.call, .steps = {step, step}};
-    answer = std::invoke(ask, detail::WholeStep(run, ranks, selection, kinds));
-    return answer.has_value();
-  });
-  return answer;
+/// What `load` looks for, in this order.
+std::vector<Kind> kinds_to_load(const Query& query) {
+  if (query.kind) return {*query.kind};
+  std::vector<Kind> kinds = detail::summary_kinds_with({});
+  kinds.insert(kinds.begin(), Kind::tensor);
+  return kinds;
 }
 
-std::optional<Record> load_highest_call(const detail::WholeStep& whole) {
-  const std::vector<std::uint32_t> calls = whole.calls();
-  return calls.empty() ? std::nullopt : whole.load(calls.back());
-}
-
-std::optional<std::vector<Record>> load_each_call(const detail::WholeStep& whole) {
-  std::vector<Record> records;
-  for (const std::uint32_t call : whole.calls()) {
-    if (auto record = whole.load(call)) records.push_back(std::move(*record));
-  }
-  return records.empty() ? std::nullopt : std::optional(std::move(records));
-}
-
-enum class Attempts : std::uint8_t { latest, all };
-
-/// Calls `ask`, which says whether it found anything, on each rank's attempts from the latest back.
-void ask_at_step(const RunView& run, std::string_view name, std::int64_t step, const Query& query,
-                 Kinds kinds, Attempts attempts,
-                 const std::function<bool(AttemptView&, const Selection&)>& ask) {
-  run.resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
-    const Selection selection{
-        .name = name, .mode = mode, .call = query.call, .steps = {step, step}};
-    bool found = false;
-    for (const auto& of_rank : ranks) {
-      for (const AttemptId id : of_rank) {
-        AttemptView view(run.path(), id);
-        if (!ask(view, selection)) continue;
-        found = true;
-        if (attempts == Attempts::latest) break;
-      }
-    }
-    return found;
-  });
+/// One step's records of `kind`, merged over its calls.
+std::optional<Record> merge_step(const RunView& run, std::string_view name, std::int64_t step,
+                                 const Query& query, Kind kind, bool from_tensors) {
+  const std::array kinds{kind, Kind::tensor};
+  std::optional<Record> merged;
+  detail::ask_step(run, name, step, query, std::span(kinds).first(from_tensors ? 2 : 1),
+                   [&](NameHistory& history) {
+                     history.for_each_merged({kind, from_tensors},
+                                             [&](Record record) { merged = std::move(record); });
+                     return merged.has_value();
+                   });
+  return merged;
 }
 
 std::vector<std::string> list_texts(const RunView& run, std::string_view pattern,
@@ -128,97 +100,117 @@ std::vector<int> Reader::ranks() const {
 }
 
 std::vector<std::int64_t> Reader::steps(std::string_view name, const Query& query) const {
-  std::vector<std::int64_t> steps;
-  run_->resolve(name, query, {&query.kind, 1}, [&](RunView::Ranks ranks, std::string_view mode) {
-    const Selection selection{
-        .name = name, .mode = mode, .call = query.call, .steps = detail::steps_of(query)};
-    steps = detail::read_steps(*run_, ranks, selection, query.kind);
-    return !steps.empty();
+  detail::StepSet steps;
+  const detail::StepSet none;
+  const auto kinds = query.kind ? std::span(&*query.kind, 1) : std::span<const Kind>();
+  run_->resolve(name, query, kinds, [&](const std::vector<AttemptId>& ids, Selection selection) {
+    selection.kind = query.kind;
+    for (const AttemptId id : ids)
+      detail::AttemptPoints(path(), id, selection, none).add_steps(steps);
+    return !steps.ranges().empty();
   });
-  return steps;
+  return steps.list();
 }
 
 std::optional<Record> Reader::load(std::string_view name, std::int64_t step,
                                    const Query& query) const {
-  if (query.rank == all_ranks) {
-    return ask_all_ranks(*run_, name, step, query, tensor_kinds, &load_highest_call);
-  }
+  const std::vector<Kind> kinds = kinds_to_load(query);
   std::optional<Record> record;
-  ask_at_step(*run_, name, step, query, tensor_kinds, Attempts::latest,
-              [&](AttemptView& view, const Selection& selection) {
-                const auto latest = detail::find_latest(view, selection);
-                if (latest) record = detail::load_record(view, *latest);
-                return latest.has_value();
-              });
+  detail::ask_step(*run_, name, step, query, kinds, [&](NameHistory& history) {
+    return std::ranges::any_of(kinds, [&](Kind kind) {
+      record = history.latest(kind, detail::load_record);
+      return record.has_value();
+    });
+  });
   return record;
 }
 
 std::vector<Record> Reader::load_all(std::string_view name, std::int64_t step,
                                      const Query& query) const {
+  const std::vector<Kind> kinds = kinds_to_load(query);
   std::vector<Record> records;
-  const std::optional<Kind> kind = query.kind.value_or(Kind::tensor);
   if (query.rank == all_ranks) {
-    if (kind != Kind::tensor) {
-      throw BadValueError(
-          fmt::format("{0} records are not listed over all ranks. Name one rank, or call `{0}`.",
-                      to_string(*kind)));
-    }
-    return ask_all_ranks(*run_, name, step, query, tensor_kinds, &load_each_call).value_or(records);
+    detail::ask_step(*run_, name, step, query, kinds, [&](NameHistory& history) {
+      return std::ranges::any_of(kinds, [&](Kind kind) {
+        history.for_each_step({.kind = kind}, [&](auto calls) { records = std::move(calls); });
+        return !records.empty();
+      });
+    });
+    return records;
   }
-  ask_at_step(*run_, name, step, query, {&kind, 1}, Attempts::all,
-              [&](AttemptView& view, const Selection& selection) {
-                const auto rows = detail::find_records(view, *kind, selection);
-                for (const detail::FoundRow& found : rows) {
-                  auto record = detail::load_record(view, found);
-                  if (record) records.push_back(std::move(*record));
-                }
-                return !rows.empty();
-              });
-  std::ranges::stable_sort(records, {}, &Record::attempt);
+  run_->resolve(name, query, kinds, [&](const std::vector<AttemptId>& ids, Selection selection) {
+    selection.steps = {step, step};
+    return std::ranges::any_of(kinds, [&](Kind kind) {
+      for (const AttemptId id : ids) {
+        AttemptView view(path(), id);
+        for (const detail::FoundRow& found : detail::find_records(view, kind, selection)) {
+          if (auto record = detail::load_record(view, found)) records.push_back(std::move(*record));
+        }
+      }
+      return !records.empty();
+    });
+  });
   return records;
 }
 
 std::optional<Stats> Reader::stats(std::string_view name, std::int64_t step,
                                    const Query& query) const {
-  if (query.rank == all_ranks) {
-    return ask_all_ranks(*run_, name, step, query, stats_kinds, &detail::WholeStep::stats);
-  }
-  std::optional<Stats> total;
-  ask_at_step(*run_, name, step, query, stats_kinds, Attempts::latest,
-              [&](AttemptView& view, const Selection& selection) {
-                total = detail::find_stats(view, selection);
-                return total.has_value();
-              });
-  return total;
+  std::optional<Stats> stats;
+  detail::ask_step(*run_, name, step, query, std::array{Kind::stats, Kind::tensor},
+                   [&](NameHistory& history) {
+                     for (const Stats& found : history.stats().values) stats = found;
+                     return stats.has_value();
+                   });
+  return stats;
 }
 
 std::optional<Histogram> Reader::histogram(std::string_view name, std::int64_t step,
                                            const Query& query) const {
-  if (query.rank == all_ranks) {
-    return ask_all_ranks(*run_, name, step, query, histogram_kinds, &detail::WholeStep::histogram);
-  }
-  detail::BinCounts bins;
-  bool found = false;
-  ask_at_step(*run_, name, step, query, histogram_kinds, Attempts::latest,
-              [&](AttemptView& view, const Selection& selection) {
-                return found = detail::add_histogram(view, selection, bins);
-              });
-  return found ? std::optional(bins.histogram()) : std::nullopt;
+  auto merged = merge_step(*run_, name, step, query, Kind::histogram, true);
+  return merged ? std::move(merged->histogram) : std::nullopt;
+}
+
+std::optional<SummaryArray> Reader::summary(std::string_view name, std::int64_t step,
+                                            std::string_view reducer, const Query& query) const {
+  const detail::Reducer& found = detail::summary_reducer(reducer);
+  auto merged = merge_step(*run_, name, step, query, found.kind, detail::works_from_tensors(found));
+  return merged ? std::move(merged->summary) : std::nullopt;
+}
+
+std::optional<Fingerprint> Reader::fingerprint(std::string_view name, std::int64_t step,
+                                               const Query& query) const {
+  const auto found = summary(name, step, detail::fingerprint_reducer.name, query);
+  return found ? std::optional(fingerprint_of(*found)) : std::nullopt;
 }
 
 Curve Reader::series(std::string_view name, std::string_view stat, const Query& query) const {
-  if (!stat.empty()) detail::stat_field(stat);  // which fails for an unknown name too
   Curve curve;
-  const Kinds kinds = stat.empty() ? Kinds(tensor_kinds) : Kinds(stats_kinds);
-  run_->resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
-    const Selection selection{
-        .name = name, .mode = mode, .call = query.call, .steps = detail::steps_of(query)};
-    curve = query.rank == all_ranks ? detail::read_whole_curve(*run_, ranks, selection, stat,
-                                                               detail::Incomplete::fails_if_lost)
-                                    : detail::read_curve(*run_, ranks, selection, stat);
-    return !curve.steps.empty();
-  });
+  detail::ask_history(*run_, name, query, detail::kinds_with(stat),
+                      detail::Incomplete::fails_if_lost, [&](NameHistory& history) {
+                        curve = detail::read_series(history, stat);
+                        return !curve.steps.empty();
+                      });
   return curve;
+}
+
+detail::StepStatistics detail::step_statistics(const Reader& reader, std::string_view name,
+                                               std::int64_t step, const Query& query) {
+  std::vector<Kind> kinds{Kind::stats, Kind::tensor};
+  for (const Reducer* reducer : reducers()) {
+    if (is_summary(reducer->kind)) kinds.push_back(reducer->kind);
+  }
+  StepStatistics found;
+  ask_step(RunView(reader.path()), name, step, query, kinds, [&](NameHistory& history) {
+    found.mode = history.mode();
+    for (const Stats& stats : history.stats().values) found.stats = stats;
+    for (const Kind kind : std::span(kinds).subspan(2)) {
+      history.for_each_merged({.kind = kind}, [&](Record record) {
+        if (record.summary) found.summaries.push_back(*std::move(record.summary));
+      });
+    }
+    return found.stats || !found.summaries.empty();
+  });
+  return found;
 }
 
 }  // namespace tensortap

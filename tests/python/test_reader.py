@@ -44,13 +44,6 @@ def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("run")
     listeners = [tt.StatsListener("*x"), tt.HistogramListener("*x"), tt.TensorListener("*sparse")]
     with open_recorder(path, listeners) as recorder:
-        for step in range(4):
-            with recorder.step(step):
-                recorder.log("loss", 1 / (step + 1))
-                tt.tap("sparse", sparse_tensor())
-                tt.tap("x", torch.from_numpy(VALUES * (step + 1)))
-        with recorder.step(3, mode="validate"):
-            recorder.log("loss", 9.0)
         with recorder.step(0):
             for dtype in DTYPES:
                 tensor = torch.from_numpy(random_bits(dtype)).view(getattr(torch, dtype))
@@ -59,6 +52,13 @@ def run(tmp_path_factory):
             recorder.log("twice", 1)
             recorder.log("twice", 2)
             recorder.log(NASTY_NAME, VALUES)
+        for step in range(4):
+            with recorder.step(step):
+                recorder.log("loss", 1 / (step + 1))
+                tt.tap("sparse", sparse_tensor())
+                tt.tap("x", torch.from_numpy(VALUES * (step + 1)))
+        with recorder.step(3, mode="validate"):
+            recorder.log("loss", 9.0)
     return tt.Reader(path)
 
 

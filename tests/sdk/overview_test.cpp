@@ -218,6 +218,15 @@ TEST_F(OverviewTest, ALostSegmentIsCountedAndTheRestShown) {
   EXPECT_EQ((cells_of(overview)[{"a", 768}].high), 1e9F);
 }
 
+TEST_F(OverviewTest, NeighboursShareALineWhereThereAreTooManyNames) {
+  fill(attempt, 0, 1500);
+  const Overview overview = viewer.overview("*", "max", {}, 32, 2);
+  EXPECT_EQ(overview.names, (std::vector<std::string>{"z", "m"}));
+  EXPECT_EQ(std::pair(overview.name_count, overview.names_per_line), std::pair(3UL, 2UL));
+  EXPECT_EQ((cells_of(overview)[{"z", 768}]), (Cell{1, 1e9F}));
+  EXPECT_EQ((cells_of(overview)[{"m", 768}]), (Cell{1, 1}));
+}
+
 TEST_F(OverviewTest, RanksCountByThemselvesAndTheLowestIsTheDefault) {
   StoredAttempt other(folder.path(), 3);
   fill(attempt, 0, 2, 1);

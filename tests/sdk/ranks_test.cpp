@@ -157,6 +157,43 @@ TEST_F(RanksTest, ATotalKeepsANanAndNoticesALostNorm) {
               ThrowsMessage<Error>(HasSubstr("rank 1 lacks some of the norms")));
 }
 
+TEST_F(RanksTest, PlainStateIsAReplicaOnlyIfItAgreesToWithinRounding) {
+  for (int rank = 0; rank < 2; ++rank) {
+    StoredAttempt attempt(folder.path(), rank);
+    const auto own = static_cast<float>(rank);
+    for (const char* name : {"param/w", "buffer/b"}) {
+      attempt.tensor(name, 0, {1, 2 + (own * 0x1p-22F)});
+      attempt.tensor(name, 1, {1, 2 + own});
+    }
+    attempt.tensor("param/w", 2, {1 + own, 2 - own});
+    attempt.commit();
+  }
+  const auto differs = ThrowsMessage<Error>(HasSubstr("param/w differs between ranks 0 and 1"));
+  EXPECT_EQ(whole(0), (Floats{1, 2}));
+  EXPECT_THAT([&] { whole(1); }, differs);
+  EXPECT_THAT([&] { whole(2); }, differs);
+  EXPECT_THAT([&] { (void)reader().histogram("param/w", 1, all); }, differs);
+  EXPECT_THAT([&] { (void)reader().series("param/w", "max", all); }, differs);
+  EXPECT_EQ(reader().series("buffer/b", "max", all).values, (Values{2, 2}));
+
+  const std::vector<std::string> stats{"max"};
+  const auto drawn = detail::outline(reader(), "param/w", stats, {.rank = all_ranks, .stop = 2}, 8);
+  EXPECT_EQ(drawn.curves[0].values, Values{2});
+  EXPECT_THAT(drawn.problem, HasSubstr("at step 1"));
+}
+
+TEST_F(RanksTest, PeersThatHoldTheSameActivationCountOnce) {
+  for (int rank = 0; rank < 4; ++rank) {
+    StoredAttempt attempt(folder.path(), rank);
+    const int group = rank / 2;
+    const RecordOptions peers{.attributes = fmt::format(R"({{"peers":{}}})", 2 * group)};
+    attempt.stats("act/x", 0, {1, static_cast<float>(group)}, peers);
+    attempt.stats("act/x", 1, {1, static_cast<float>(rank)}, peers);
+    attempt.commit();
+  }
+  EXPECT_EQ(reader().series("act/x", "count", all).values, (Values{4, 8}));
+}
+
 TEST_F(RanksTest, SlicesOutsideTheTensorAreRefused) {
   StoredAttempt attempt(folder.path());
   RecordOptions options = shard(0, 2);

@@ -207,11 +207,34 @@ TEST_F(ReaderTest, NumbersOfEveryKindMakeACurve) {
   piece.series = detail::Series::values;
   attempt.append(piece);
   attempt.tensor("n", 1, {-INFINITY});
-  attempt.tensor("n", 2, {1, 2});
+  attempt.stats("n", 2, {-7});
   attempt.commit();
-  EXPECT_EQ(reader.series("n").values, (Values{0x1p40, -INFINITY}));
+  EXPECT_EQ(reader.series("n").values, (Values{0x1p40, -INFINITY, -7}));
   EXPECT_EQ(reader.series("n", "neginf").values, (Values{0, 1, 0}));
   EXPECT_THROW((void)reader.series("absent", "median"), BadValueError);
+}
+
+TEST_F(ReaderTest, VectorsMakeACurveThatIsPaddedWithNan) {
+  attempt.tensor("load", 0, {5});
+  attempt.tensor("load", 1, {1, 2, 3});
+  attempt.tensor("load", 1, {3, 4}, {.call = 1});
+  attempt.commit();
+  Curve curve = reader.series("load");
+  EXPECT_EQ(curve.shape, Steps{3});
+  std::ranges::replace_if(curve.values, [](double value) { return std::isnan(value); }, -1);
+  EXPECT_EQ(curve.values, (Values{5, -1, -1, 2, 3, 3}));
+}
+
+TEST_F(ReaderTest, AnAttemptThatDoesNotTrainReplacesOnlyItsOwnSteps) {
+  for (int step = 0; step < 4; ++step) attempt.tensor("error", step, {1}, {.mode = "validate"});
+  attempt.finish();
+  StoredAttempt later(folder.path());
+  later.tensor("error", 1, {2}, {.mode = "validate"});
+  later.commit();
+  EXPECT_EQ(reader.series("error").values, (Values{1, 2, 1, 1}));
+  later.stats("act/x", 2, {0});
+  later.commit();
+  EXPECT_EQ(reader.series("error").values, (Values{1, 2}));
 }
 
 TEST_F(ReaderTest, AScanGivesAttributesAndLoadsOnRequest) {

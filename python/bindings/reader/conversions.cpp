@@ -114,6 +114,18 @@ nb::dict to_python(const SummaryArray& summary) {
   return fields;
 }
 
+nb::dict to_python(const Fingerprint& fingerprint) {
+  nb::list sketch;
+  for (const double sum : fingerprint.sketch) sketch.append(sum);
+  nb::dict fields;
+  fields["hash"] = fingerprint.hash;
+  fields["count"] = fingerprint.count;
+  fields["nonfinite"] = fingerprint.nonfinite;
+  fields["norm"] = fingerprint.norm;
+  fields["sketch"] = nb::tuple(sketch);
+  return fields;
+}
+
 nb::dict to_python(const Status& status) {
   nb::list ranks;
   for (const RankStatus& rank : status.ranks) ranks.append(rank_to_python(rank));
@@ -187,7 +199,12 @@ nb::dict to_python(Record record) {
 }
 
 nb::tuple to_python(Curve curve) {
-  return nb::make_tuple(to_array(std::move(curve.steps)), to_array(std::move(curve.values)));
+  nb::object values = to_array(std::move(curve.values));
+  if (!curve.shape.empty()) {
+    curve.shape.insert(curve.shape.begin(), std::ssize(curve.steps));
+    values = values.attr("reshape")(to_tuple(curve.shape));
+  }
+  return nb::make_tuple(to_array(std::move(curve.steps)), values);
 }
 
 }  // namespace tensortap::bindings

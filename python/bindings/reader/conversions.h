@@ -48,6 +48,7 @@ nanobind::object to_array(std::vector<T> elements) {
 nanobind::dict to_python(const Stats& stats);
 nanobind::dict to_python(const Histogram& histogram);
 nanobind::dict to_python(const SummaryArray& summary);
+nanobind::dict to_python(const Fingerprint& fingerprint);
 nanobind::dict to_python(const Status& status);
 nanobind::dict to_python(const Gap& gap);
 nanobind::dict to_python(const Trigger& trigger);

@@ -44,7 +44,8 @@ nb::list listings_of(const detail::Overviewer& overviewer, const Query& query) {
   nb::list listings;
   for (const detail::Listing& one : without_gil([&] { return overviewer.listings(query); })) {
     listings.append(nb::make_tuple(to_python(one.name), to_python(one.mode), one.stats, one.numbers,
-                                   one.histograms, one.tensors, one.first_step, one.last_step));
+                                   one.histograms, one.tensors, one.first_step, one.last_step,
+                                   one.summaries));
   }
   return listings;
 }
@@ -57,7 +58,7 @@ nb::tuple outline_of(const Reader& reader, const nb::str& name,
       without_gil([&] { return detail::outline(reader, text, stats, query, buckets); });
   nb::list curves;
   for (Curve& curve : outline.curves) curves.append(to_python(std::move(curve)));
-  return nb::make_tuple(curves, outline.marked_steps, outline.marks);
+  return nb::make_tuple(curves, outline.marked_steps, outline.marks, to_python(outline.problem));
 }
 
 }  // namespace

@@ -7,12 +7,14 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "conversions.h"
 #include "tensortap/core/reducer.h"
+#include "tensortap/sdk/curves.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -29,7 +31,7 @@ nb::object to_python_or_none(std::optional<T> value) {
 template <typename Member, typename... Arguments>
 auto ask(Member member, const Reader& reader, const nb::str& name, const Arguments&... arguments) {
   const std::string text = from_python(name);
-  return without_gil([&] { return (reader.*member)(text, arguments...); });
+  return without_gil([&] { return std::invoke(member, reader, text, arguments...); });
 }
 
 void construct_query(Query* query, const std::optional<nb::str>& mode, std::optional<int> rank,
@@ -43,6 +45,26 @@ void construct_query(Query* query, const std::optional<nb::str>& mode, std::opti
                     .kind = kind ? detail::parse_kind(from_python(*kind)) : std::nullopt,
                     .start = start,
                     .stop = stop};
+}
+
+nb::list read_curves(const Reader& reader, const nb::str& pattern,
+                     const std::vector<nb::str>& stats, const Query& query) {
+  nb::list found;
+  for (auto& [name, curves] :
+       ask(&detail::read_curves, reader, pattern, from_python_list(stats), query)) {
+    found.append(nb::make_tuple(to_python(name), to_python_list(std::move(curves))));
+  }
+  return found;
+}
+
+nb::list curve_names(const Reader& reader, const nb::str& pattern,
+                     const std::vector<nb::str>& stats, const Query& query) {
+  nb::list found;
+  for (const auto& each :
+       ask(&detail::curve_names, reader, pattern, from_python_list(stats), query)) {
+    found.append(nb::make_tuple(to_python(each.name), each.may_be_vector, each.first_step));
+  }
+  return found;
 }
 
 void bind_follower(nb::module_& module) {
@@ -70,6 +92,8 @@ void bind_reader(nb::module_& module) {
     kinds[nb::int_(static_cast<int>(reducer->kind))] = to_python(reducer->name);
   }
   module.attr("KINDS") = kinds;
+  module.def("read_curves", &read_curves);
+  module.def("curve_names", &curve_names);
   module.def("quantile",
              [](std::vector<double> edges, std::vector<std::uint64_t> counts, double q) {
                return Histogram{.edges = std::move(edges), .counts = std::move(counts)}.quantile(q);
@@ -104,7 +128,19 @@ void bind_reader(nb::module_& module) {
            })
       .def("stats",
            [](const Reader& reader, Name name, Step step, const Query& query) {
-             return to_python_or_none(ask(&Reader::stats, reader, name, step, query));
+             detail::StepStatistics found =
+                 ask(&detail::step_statistics, reader, name, step, query);
+             return nb::make_tuple(to_python(found.mode), to_python_or_none(found.stats),
+                                   to_python_list(std::move(found.summaries)));
+           })
+      .def("summary",
+           [](const Reader& reader, Name name, Step step, Name reducer, const Query& query) {
+             return to_python_or_none(
+                 ask(&Reader::summary, reader, name, step, from_python(reducer), query));
+           })
+      .def("fingerprint",
+           [](const Reader& reader, Name name, Step step, const Query& query) {
+             return to_python_or_none(ask(&Reader::fingerprint, reader, name, step, query));
            })
       .def("histogram",
            [](const Reader& reader, Name name, Step step, const Query& query) {

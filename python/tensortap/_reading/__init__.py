@@ -2,7 +2,8 @@
 
 from tensortap._reading.alert import Alert
 from tensortap._reading.analyses import diagnose, diff
-from tensortap._reading.reader import Reader
+from tensortap._reading.fingerprint import Fingerprint
+from tensortap._reading.reader import Reader as Reader
 from tensortap._reading.record import Record
 from tensortap._reading.statistics import Histogram, Stats
 from tensortap._reading.status import Gap, RankStatus, Status
@@ -10,10 +11,10 @@ from tensortap._reading.trigger import Trigger
 
 __all__ = [
     "Alert",
+    "Fingerprint",
     "Gap",
     "Histogram",
     "RankStatus",
-    "Reader",
     "Record",
     "Stats",
     "Status",

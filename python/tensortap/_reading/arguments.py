@@ -77,7 +77,7 @@ def as_query(
     stop: object = None,
 ) -> _reader_ext.Query:
     if kind is not None and as_text("kind", kind) not in KINDS.values():
-        known = ", ".join(KINDS.values())
+        known = ", ".join(map(repr, KINDS.values()))
         raise BadValueError(f"kind is {reprlib.repr(kind)}, but must be one of {known}")
     return _reader_ext.Query(
         None if mode is None else as_text("mode", mode),

@@ -1,5 +1,6 @@
 """A run as Dask collections. Their tasks hold a Reader, and so read where they run."""
 
+import glob
 from collections.abc import Sequence
 from typing import Any
 from uuid import uuid4
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensortap._errors import BadValueError, Error
+from tensortap._reading.curves import curve_names
 from tensortap._reading.reader import Reader
 from tensortap._reading.record import Record
 from tensortap._reading.scope import Scope
@@ -70,21 +72,28 @@ def array(
 
 
 def _partition(
-    name: str, reader: Reader, stat: str | Sequence[str] | None, scope: Scope, names: Any, _: str
+    name: str,
+    reader: Reader,
+    stat: str | Sequence[str] | None,
+    scope: Scope,
+    names: Any,
+    with_index: bool,
+    _: str,
 ) -> Any:
-    from tensortap._views import frames
+    from tensortap._reading import frames
 
     # No record has an empty name, and so that gives the columns alone.
-    pattern = "".join(f"[{each}]" if each in "*?[" else each for each in name)
-    return frames.to_pandas(reader, pattern, stat, scope).astype({"name": names})
+    table = frames.to_pandas(reader, glob.escape(name), stat, scope, with_index=with_index)
+    return table.astype({"name": names})
 
 
 def frame(reader: Reader, pattern: str, stat: str | Sequence[str] | None, scope: Scope) -> Any:
     import dask.dataframe
     import pandas as pd
 
-    names = scope.names_with_curves(reader, pattern, numbers=stat is None)
+    vectors = curve_names(reader, pattern, stat, scope)
+    names = list(vectors)
     # Dask shares results between equal tasks, but a live run answers differently each time.
-    arguments = reader, stat, scope, pd.CategoricalDtype(names), uuid4().hex
+    arguments = reader, stat, scope, pd.CategoricalDtype(names), any(vectors.values()), uuid4().hex
     meta = _partition("", *arguments)
     return dask.dataframe.from_map(_partition, names or [""], args=arguments, meta=meta)

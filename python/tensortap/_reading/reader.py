@@ -1,10 +1,11 @@
-"""The Reader."""
+"""The questions that a run answers."""
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +13,12 @@ from numpy.typing import NDArray
 from tensortap import _reader_ext
 from tensortap._reading.alert import Alert
 from tensortap._reading.arguments import Rank, as_path, as_query, as_step, as_text, as_timeout
+from tensortap._reading.fingerprint import Fingerprint
 from tensortap._reading.follower import Follower
 from tensortap._reading.record import Record, make_record
-from tensortap._reading.scope import Scope
-from tensortap._reading.statistics import Histogram, Stats
+from tensortap._reading.statistics import Histogram, Stats, make_stats
 from tensortap._reading.status import Gap, RankStatus, Status
 from tensortap._reading.trigger import Trigger
-from tensortap._views.extras import require
-
-if TYPE_CHECKING:
-    import dask.array
-    import dask.dataframe
-    from matplotlib.axes import Axes
-    from pandas import DataFrame
 
 
 class Reader:
@@ -54,7 +48,7 @@ class Reader:
     def __repr__(self) -> str:
         return f"Reader({str(self.path)!r})"
 
-    def __reduce__(self) -> tuple[type[Self], tuple[Path]]:
+    def __reduce__(self) -> tuple[type["Reader"], tuple[Path]]:
         return type(self), (self.path,)
 
     def names(
@@ -102,6 +96,7 @@ class Reader:
         step: int,
         latest_only: Literal[True] = True,
         *,
+        kind: str | None = None,
         mode: str | None = None,
         rank: Rank = None,
         call: int | None = None,
@@ -114,6 +109,7 @@ class Reader:
         step: int,
         latest_only: Literal[False],
         *,
+        kind: str | None = None,
         mode: str | None = None,
         rank: Rank = None,
         call: int | None = None,
@@ -125,6 +121,7 @@ class Reader:
         step: int,
         latest_only: bool = True,
         *,
+        kind: str | None = None,
         mode: str | None = None,
         rank: Rank = None,
         call: int | None = None,
@@ -132,9 +129,14 @@ class Reader:
     ) -> Record | list[Record] | None:
         """The step's latest tensor or number: the last attempt's highest call.
 
-        With `latest_only=False`, all of them, oldest first. `None` if there is none.
+        With `latest_only=False`, all of them, oldest first. `None` if there is none. `kind` asks
+        for a reducer's records instead.
         """
-        where = as_text("name", name), as_step("step", step), as_query(mode, rank, call, attempt)
+        where = (
+            as_text("name", name),
+            as_step("step", step),
+            as_query(mode, rank, call, attempt, kind=kind),
+        )
         if not latest_only:
             return [make_record(fields) for fields in self._native.load_all(*where)] or None
         fields = self._native.load(*where)
@@ -150,10 +152,43 @@ class Reader:
         call: int | None = None,
         attempt: int | None = None,
     ) -> Stats | None:
-        """Statistics over the step's calls, from the tensor if only that was stored, or `None`."""
+        """Statistics over the step's calls, from the tensor if only that was stored, or `None`.
+
+        Of statistics along an axis, each member is an array.
+        """
+        name, step = as_text("name", name), as_step("step", step)
+        mode, fields, summaries = self._native.stats(
+            name, step, as_query(mode, rank, call, attempt)
+        )
+        reduce = partial(self._reduce, name, step, mode, rank, call, attempt)
+        return make_stats(fields, summaries, reduce)
+
+    def _reduce(
+        self,
+        name: str,
+        step: int,
+        mode: str,
+        rank: Rank,
+        call: int | None,
+        attempt: int | None,
+        reducer: str,
+    ) -> dict[str, Any] | None:
+        return self._native.summary(name, step, reducer, as_query(mode, rank, call, attempt))
+
+    def fingerprint(
+        self,
+        name: str,
+        step: int,
+        *,
+        mode: str | None = None,
+        rank: Rank = None,
+        call: int | None = None,
+        attempt: int | None = None,
+    ) -> Fingerprint | None:
+        """The fingerprint of the step's calls, from the tensor if only that is there, or `None`."""
         query = as_query(mode, rank, call, attempt)
-        fields = self._native.stats(as_text("name", name), as_step("step", step), query)
-        return None if fields is None else Stats(**fields)
+        fields = self._native.fingerprint(as_text("name", name), as_step("step", step), query)
+        return None if fields is None else Fingerprint(**fields)
 
     def histogram(
         self,
@@ -182,10 +217,10 @@ class Reader:
         call: int | None = None,
         attempt: int | None = None,
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Steps and values: a field of `stats` or, without `stat`, the one-element records.
+        """Steps and values: a statistic or, without `stat`, the mean of each step's numbers.
 
-        An earlier attempt's steps are left out from where a later attempt took up the name, so a
-        curve after a rollback shows one history.
+        Vectors give values of shape `[steps, ...]`, padded with NaN. A restart or a rollback takes
+        over from the first step at which it recorded the name, so the curve shows one history.
         """
         query = as_query(mode, rank, call, attempt, start=start, stop=stop)
         field = "" if stat is None else as_text("stat", stat)
@@ -276,104 +311,6 @@ class Reader:
             return [Alert(**fields) for fields in _reader_ext.alerts(self._native, query)]
         native = _reader_ext.follow_alerts(self._native, query)
         return Follower(native, seconds, lambda fields: Alert(**fields))
-
-    def to_pandas(
-        self,
-        pattern: str = "*",
-        stat: str | Sequence[str] | None = None,
-        start: int | None = None,
-        stop: int | None = None,
-        *,
-        mode: str | None = None,
-        rank: Rank = None,
-    ) -> "DataFrame":
-        """Each matching name's `series`, in columns `name`, `step`, and `value` or each `stat`."""
-        require("`to_pandas`", "notebook", "pandas")
-        from tensortap._views import frames
-
-        return frames.to_pandas(self, pattern, stat, Scope(start, stop, mode, rank))
-
-    def to_dask_array(
-        self,
-        name: str,
-        start: int | None = None,
-        stop: int | None = None,
-        *,
-        mode: str | None = None,
-        rank: Rank = None,
-        call: int | None = None,
-    ) -> tuple[NDArray[np.int64], "dask.array.Array"]:
-        """The steps, and what `load` gives for them as a lazy array with a chunk for each."""
-        require("`to_dask_array`", "dask", "dask")
-        from tensortap._reading import lazy
-
-        return lazy.array(self, name, Scope(start, stop, mode, rank), call)
-
-    def to_dask_frame(
-        self,
-        pattern: str = "*",
-        stat: str | Sequence[str] | None = None,
-        start: int | None = None,
-        stop: int | None = None,
-        *,
-        mode: str | None = None,
-        rank: Rank = None,
-    ) -> "dask.dataframe.DataFrame":
-        """`to_pandas` as a lazy frame with a partition for each name."""
-        require("`to_dask_frame`", "dask")
-        from tensortap._reading import lazy
-
-        return lazy.frame(self, pattern, stat, Scope(start, stop, mode, rank))
-
-    def plot_heatmap(
-        self,
-        pattern: str = "*",
-        stat: str | None = "absmax",
-        start: int | None = None,
-        stop: int | None = None,
-        *,
-        mode: str | None = None,
-        rank: Rank = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Draws the matching names, in the order of execution, by steps. Extremes are kept."""
-        require("Plotting", "notebook", "matplotlib")
-        from tensortap._views import plots
-
-        return plots.plot_heatmap(self, pattern, stat, Scope(start, stop, mode, rank), ax)
-
-    def plot_curves(
-        self,
-        pattern: str,
-        stat: str | None = None,
-        start: int | None = None,
-        stop: int | None = None,
-        *,
-        mode: str | None = None,
-        rank: Rank = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Draws each matching name's `series`, with crosses where values were not finite."""
-        require("Plotting", "notebook", "matplotlib")
-        from tensortap._views import plots
-
-        return plots.plot_curves(self, pattern, stat, Scope(start, stop, mode, rank), ax)
-
-    def plot_histograms(
-        self,
-        name: str,
-        start: int | None = None,
-        stop: int | None = None,
-        *,
-        mode: str | None = None,
-        rank: Rank = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
-        """Draws the name's histogram over time, from its tensors if only those were stored."""
-        require("Plotting", "notebook", "matplotlib")
-        from tensortap._views import plots
-
-        return plots.plot_histograms(self, name, Scope(start, stop, mode, rank), ax)
 
 
 def records_at(

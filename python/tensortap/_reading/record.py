@@ -63,11 +63,13 @@ class Record:
     @property
     def tensor(self) -> "torch.Tensor":
         """The values, with their dtype and bits. A sparse tensor comes back sparse."""
-        data = self._data()
         try:
             import torch
         except ImportError as error:
             raise Error("`.tensor` needs PyTorch. Install it, or use `.numpy()`.") from error
+        if self.summary and "value" in self.summary.statistics:
+            return torch.from_numpy(self.numpy())
+        data = self._data()
         dtype = getattr(torch, self.dtype, None)
         if dtype is None:
             raise Error(
@@ -91,6 +93,8 @@ class Record:
 
     def numpy(self) -> NDArray[Any]:
         """The values, through `ml_dtypes` for bfloat16 and fp8. A sparse tensor is made dense."""
+        if self.summary and "value" in self.summary.statistics:
+            return self.summary.statistics["value"]
         values = self._data().view(numpy_dtype(self.dtype))
         if self._sparse is None:
             return values.reshape(self.shape)

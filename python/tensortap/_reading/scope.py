@@ -1,13 +1,10 @@
 """The arguments that the views share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tensortap import _reader_ext
-from tensortap._reading.arguments import Rank, as_query
-
-if TYPE_CHECKING:
-    from tensortap._reading.reader import Reader
+from tensortap._reading.arguments import Rank, as_query, as_text
+from tensortap._reading.reader import Reader
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +19,12 @@ class Scope:
     def query(self) -> _reader_ext.Query:
         return as_query(self.mode, self.rank, None, None, start=self.start, stop=self.stop)
 
-    def names_with_curves(self, reader: "Reader", pattern: str, *, numbers: bool) -> list[str]:
+    def names_with_curves(self, reader: Reader, pattern: str, *, numbers: bool) -> list[str]:
         """Leaves out the bytes that the flight recorder keeps of each call."""
-        names = reader.names(pattern, "tensor" if numbers else None, mode=self.mode, rank=self.rank)
+        if numbers:
+            found = _reader_ext.curve_names(
+                reader._native, as_text("pattern", pattern), [""], self.query()
+            )
+            return sorted(name for name, _, _ in found)
+        names = reader.names(pattern, mode=self.mode, rank=self.rank)
         return [name for name in names if "__call__/" not in name]

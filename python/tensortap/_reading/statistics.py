@@ -1,8 +1,8 @@
 """Summaries of a tensor's values."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import overload
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +15,15 @@ def _non_finite(summary: "Stats | Histogram") -> str:
     return "".join(f", {name}={count}" for name, count in counts.items() if count)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, repr=False)
 class Stats:
     """Counts of all values, and from `min` on, statistics of the finite ones.
 
     Without a finite value `l2` is 0 and the others are NaN. `std` is the population's. A complex
-    value counts as its magnitude.
+    value counts as its magnitude. Along an axis, each member is an array.
+
+    The other reducers' statistics are members too, such as `absmean`, `absmin` and `kurtosis`.
+    They are `None` unless they were stored, or the whole tensor was.
     """
 
     count: int
@@ -36,11 +39,57 @@ class Stats:
     rms: float
     l2: float
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in _REDUCER_OF:
+            raise AttributeError(f"there is no statistic {name!r}")
+        # They are worked out when first asked for, since that may read a large tensor.
+        reduce = vars(self).get("_reduce")
+        summary = reduce(_REDUCER_OF[name]) if reduce else None
+        vars(self).update(_members(summary) if summary else {name: None})
+        return vars(self)[name]
+
     def __repr__(self) -> str:
+        if shape := np.shape(self.count):
+            return f"Stats(each member an array of shape {shape})"
         return (
             f"Stats(count={self.count}{_non_finite(self)}, min={self.min:.4g}, "
             f"max={self.max:.4g}, mean={self.mean:.4g}, std={self.std:.4g})"
         )
+
+
+_FIELDS = {field.name: field.type for field in fields(Stats)}
+_REDUCER_OF = {
+    statistic: reducer
+    for reducer, statistics in _reader_ext.reducer_statistics().items()
+    for statistic in statistics
+    if statistic not in _FIELDS
+}
+
+
+def _members(summary: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: values if values.ndim else values.item()
+        for name, values in summary["statistics"].items()
+        if name in _REDUCER_OF
+    }
+
+
+def make_stats(
+    whole: dict[str, Any] | None,
+    summaries: Sequence[dict[str, Any]],
+    reduce: Callable[[str], dict[str, Any] | None],
+) -> Stats | None:
+    """From what the extension says of a step. `reduce(reducer)` gives a summary of its tensors."""
+    along_axes = [each["statistics"] for each in summaries if each["kind"] == "axis_stats"]
+    if whole is None and along_axes:
+        whole = {name: along_axes[0][name].astype(kind) for name, kind in _FIELDS.items()}
+    if whole is None:
+        return None
+    stats = Stats(**whole)
+    vars(stats)["_reduce"] = reduce
+    for summary in summaries:
+        vars(stats).update(_members(summary))
+    return stats
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)

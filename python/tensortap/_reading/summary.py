@@ -14,4 +14,4 @@ class Summary:
     dims: tuple[int, ...]
     """The tensor's dimensions that the statistics run along."""
     statistics: dict[str, NDArray[np.float64]]
-    """Each has a dimension for each of `dims`. The first is what `series` gives by default."""
+    """Each has a dimension for each of `dims`. `series` gives `value` if none is named."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensortap import _reader_ext
-from tensortap._errors import BadValueError
+from tensortap._errors import BadValueError, Error
 from tensortap._reading.arguments import Rank, as_text
 from tensortap._reading.reader import Reader
 from tensortap._reading.scope import Scope
@@ -55,6 +55,8 @@ class Listing(NamedTuple):
     tensors: bool
     first_step: int
     last_step: int
+    summaries: list[str]
+    """The statistics that its other reducers offer."""
 
 
 class Outline(NamedTuple):
@@ -94,4 +96,9 @@ def outline(reader: Reader, name: str, stats: Sequence[str], scope: Scope, bucke
     """Reduces `Reader.series` for each of `stats` or, with none, for the name's numbers."""
     if not all(stat.isascii() for stat in stats):
         raise BadValueError(f"there are no statistics {list(stats)!a}. Use some of {STATS}.")
-    return Outline(*_reader_ext.outline(reader._native, name, stats, scope.query(), buckets))
+    curves, marked, marks, problem = _reader_ext.outline(
+        reader._native, name, stats, scope.query(), buckets
+    )
+    if problem and not any(steps.size for steps, _ in curves):
+        raise Error(problem)
+    return Outline(curves, marked, marks)

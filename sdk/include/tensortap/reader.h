@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tensortap/alert_follower.h"
+#include "tensortap/fingerprint.h"
 #include "tensortap/follower.h"
 #include "tensortap/record.h"
 #include "tensortap/status.h"
@@ -34,17 +35,19 @@ struct Query {
   std::optional<int> rank{};
   std::optional<std::uint32_t> call{};
   std::optional<int> attempt{};
-  /// For `names`, `steps`, `load_all` and `follow`.
+  /// For `names`, `steps`, `load`, `load_all` and `follow`.
   std::optional<Kind> kind{};
   /// For `steps` and `series`: start <= step < stop.
   std::optional<std::int64_t> start{};
   std::optional<std::int64_t> stop{};
 };
 
-/// One value for each step, in step order.
+/// One value for each step, or one array, in step order.
 struct Curve {
   std::vector<std::int64_t> steps;
-  std::vector<double> values;
+  std::vector<double> values;  ///< [steps, shape...], row-major
+  /// Of each step's array; empty for numbers. Shorter arrays are padded with NaN.
+  std::vector<std::int64_t> shape{};
 };
 
 /// Reads a run, live or ended. Every call answers from what is committed at that moment. It never
@@ -66,7 +69,8 @@ class Reader {
   [[nodiscard]] std::vector<std::string> modes() const;
   [[nodiscard]] std::vector<int> ranks() const;
 
-  /// The step's latest tensor or number: the last attempt's highest call.
+  /// The step's latest tensor or number, or record of the query's kind: the last attempt's highest
+  /// call.
   [[nodiscard]] std::optional<Record> load(std::string_view name, std::int64_t step,
                                            const Query& query = {}) const;
   /// Every attempt's and call's, oldest first: tensors, unless the query names another kind.
@@ -79,8 +83,16 @@ class Reader {
   [[nodiscard]] std::optional<Histogram> histogram(std::string_view name, std::int64_t step,
                                                    const Query& query = {}) const;
 
-  /// What `stats` gives for each step or, with an empty `stat`, what `load` gives for one-element
-  /// records. Leaves out an earlier attempt's steps from where a later one took up the name.
+  /// The result of the reducer of that name, such as "axis_stats" or "moments", likewise.
+  [[nodiscard]] std::optional<SummaryArray> summary(std::string_view name, std::int64_t step,
+                                                    std::string_view reducer,
+                                                    const Query& query = {}) const;
+  [[nodiscard]] std::optional<Fingerprint> fingerprint(std::string_view name, std::int64_t step,
+                                                       const Query& query = {}) const;
+
+  /// A statistic of `stats` or of any summary for each step or, with an empty `stat`, the mean of
+  /// each step's numbers or vectors. It is one history: a restart or a rollback takes over from the
+  /// first step at which it recorded the name.
   [[nodiscard]] Curve series(std::string_view name, std::string_view stat = {},
                              const Query& query = {}) const;
 

@@ -17,8 +17,6 @@
 
 namespace tensortap::detail {
 
-inline constexpr std::string_view train_mode = "train";
-
 /// Which attempt's records count at each step, after restarts and rollbacks.
 ///
 /// - An attempt succeeds the earlier ones of its rank, and those of other ranks that had ended

@@ -18,7 +18,7 @@ class Tallier {
     if (row.has(Row::partial)) return;
     const Kind kind = kind_of(series_, row);
     const auto [place, is_new] =
-        places_.try_emplace(key(row.name, row.mode, kind), tallies_.size());
+        places_.try_emplace(name_key(row.name, row.mode, kind), tallies_.size());
     if (is_new) {
       tallies_.push_back({std::string(segment.texts().text(row.name).value_or("")),
                           std::string(segment.texts().text(row.mode).value_or("")), kind});
@@ -77,12 +77,8 @@ class Tallier {
  private:
   static constexpr std::size_t unwanted = std::numeric_limits<std::size_t>::max();
 
-  /// No attempt has anywhere near 2^24 texts.
-  static std::uint64_t key(std::uint64_t name, std::uint64_t mode, Kind kind) {
-    return (name << 32U | mode << 8U) ^ static_cast<std::uint8_t>(kind);
-  }
   static std::uint64_t key(const NameGroup& group) {
-    return key(group.name, group.mode, group.kind);
+    return name_key(group.name, group.mode, group.kind);
   }
 
   [[nodiscard]] bool wants(std::string_view name, std::string_view mode) const {

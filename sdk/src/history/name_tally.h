@@ -21,6 +21,11 @@ struct NameTally {
   std::uint64_t last_row = 0;
 };
 
+/// Stands for the ids of a name and a mode, and a kind. No attempt has anywhere near 2^24 texts.
+constexpr std::uint64_t name_key(std::uint64_t name, std::uint64_t mode, Kind kind) noexcept {
+  return (name << 32U | mode << 8U) ^ static_cast<std::uint8_t>(kind);
+}
+
 /// From the name indexes, where there are some. Passes over damage. Looks no further once it has
 /// met `enough_mode`.
 std::vector<NameTally> tally_names(AttemptView& view, Series series, const Selection& selection,

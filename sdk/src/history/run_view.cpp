@@ -2,14 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <iterator>
+
 #include "history/name_tally.h"
 
 namespace tensortap::detail {
-namespace {
-
-constexpr std::string_view usual_mode = "train";
-
-}  // namespace
 
 std::vector<int> RunView::ranks(const Query& query) const {
   if (!query.rank || *query.rank == all_ranks) return list_ranks(path_);
@@ -33,48 +31,42 @@ std::vector<AttemptId> RunView::attempts(const Query& query) const {
   return ids;
 }
 
-std::optional<std::string> RunView::default_mode(std::string_view name, const Query& query,
-                                                 std::span<const std::optional<Kind>> kinds,
-                                                 Ranks ranks) const {
-  const Selection selection{.name = name, .mode = query.mode};
-  const std::string_view enough = selection.mode.value_or(usual_mode);
-  std::optional<std::string> first;
-  const auto search = [&](AttemptId id) {
+std::optional<std::string> RunView::default_mode(const Selection& name, std::span<const Kind> kinds,
+                                                 std::span<const AttemptId> attempts) const {
+  const std::string_view enough = name.mode.value_or(train_mode);
+  std::optional<std::string> best;
+  for (const AttemptId id : attempts) {
     AttemptView view(path_, id);
-    for (const std::optional<Kind> kind : kinds) {
-      for (const Series series : series_of(kind)) {
-        for (const NameTally& tally : tally_names(view, series, selection, enough)) {
-          if (tally.mode == enough) return true;
-          if (!first || tally.mode < *first) first = tally.mode;
-        }
+    for (const Series series : every_series) {
+      const auto is_here = [&](Kind kind) { return holds_kind(series, kind); };
+      if (!kinds.empty() && std::ranges::none_of(kinds, is_here)) continue;
+      for (const NameTally& tally : tally_names(view, series, name, enough)) {
+        if (!kinds.empty() && std::ranges::find(kinds, tally.kind) == kinds.end()) continue;
+        if (!best || mode_precedes(tally.mode, *best)) best = tally.mode;
       }
+      if (best == enough) return best;
     }
-    return false;
-  };
-  for (const auto& attempts : ranks) {
-    if (std::ranges::any_of(attempts, search)) return std::string(enough);
   }
-  return first;
+  return best;
 }
 
-void RunView::resolve(std::string_view name, const Query& query,
-                      std::span<const std::optional<Kind>> kinds, const Answer& answer) const {
-  const std::string_view tried = query.mode ? std::string_view(*query.mode) : usual_mode;
-  const auto settles = [&](Ranks ranks, bool is_last) {
-    if (answer(ranks, tried) || (query.mode && is_last)) return true;
-    const std::optional<std::string> mode = default_mode(name, query, kinds, ranks);
-    if (mode && *mode != tried) answer(ranks, *mode);
+void RunView::resolve(std::string_view name, const Query& query, std::span<const Kind> kinds,
+                      const Answer& answer) const {
+  const auto settles = [&](const std::vector<AttemptId>& ids, bool is_last) {
+    Selection selection{.name = name,
+                        .mode = query.mode ? std::string_view(*query.mode) : train_mode,
+                        .call = query.call,
+                        .steps = steps_of(query)};
+    if (answer(ids, selection) || (query.mode && is_last)) return true;
+    const auto mode = default_mode({.name = name, .mode = query.mode}, kinds, ids);
+    if (mode && std::exchange(selection.mode, *mode) != *mode) answer(ids, selection);
     return mode.has_value();
   };
+  if (query.rank == all_ranks) return static_cast<void>(settles(attempts(query), true));
   const std::vector<int> candidates = ranks(query);
-  std::vector<std::vector<AttemptId>> chosen;
   for (const int rank : candidates) {
-    std::ranges::reverse(chosen.emplace_back(attempts(rank, query)));
-    if (query.rank == all_ranks) continue;
-    if (settles(chosen, rank == candidates.back())) return;
-    chosen.clear();
+    if (settles(attempts(rank, query), rank == candidates.back())) return;
   }
-  if (query.rank == all_ranks) settles(chosen, true);
 }
 
 StepRange steps_of(const Query& query) {

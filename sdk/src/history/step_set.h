@@ -21,7 +21,9 @@ class StepSet {
         ranges_, [&](StepRange range) { return apart(range.last, steps.first); });
     auto end = begin;
     for (; end != ranges_.end() && !apart(steps.last, end->first); ++end) steps.include(*end);
-    ranges_.insert(ranges_.erase(begin, end), steps);
+    if (begin == end) return static_cast<void>(ranges_.insert(begin, steps));
+    *begin = steps;
+    ranges_.erase(begin + 1, end);
   }
   void add(const StepSet& other) {
     for (const StepRange range : other.ranges_) add(range);
@@ -29,7 +31,18 @@ class StepSet {
 
   /// Ascending, with a gap between each two.
   [[nodiscard]] std::span<const StepRange> ranges() const noexcept { return ranges_; }
-  [[nodiscard]] bool holds(std::int64_t step) const noexcept { return from(step).holds(step); }
+  /// Each step, for a set that was made of single ones.
+  [[nodiscard]] std::vector<std::int64_t> list() const {
+    std::vector<std::int64_t> steps;
+    for (const StepRange range : ranges_) {
+      for (std::int64_t step = range.first; step < range.last; ++step) steps.push_back(step);
+      steps.push_back(range.last);
+    }
+    return steps;
+  }
+  [[nodiscard]] bool holds(std::int64_t step) const noexcept {
+    return !ranges_.empty() && from(step).holds(step);
+  }
   [[nodiscard]] bool meets(StepRange steps) const noexcept {
     return from(steps.first).meets(steps);
   }

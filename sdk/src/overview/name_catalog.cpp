@@ -1,13 +1,9 @@
 #include "overview/name_catalog.h"
 
+#include "history/name_tally.h"
 #include "tensortap/storage/segment_summary.h"
 
 namespace tensortap::detail {
-namespace {
-
-std::uint64_t both_ids(std::uint64_t name, std::uint64_t mode) { return name << 32U | mode; }
-
-}  // namespace
 
 std::vector<NameCatalog::Part> NameCatalog::update(AttemptView& view, Series series) {
   auto parts = try_update(view, series);
@@ -55,7 +51,7 @@ std::optional<std::vector<NameCatalog::Part>> NameCatalog::try_update(AttemptVie
 bool NameCatalog::add_index(const NameIndex& index) {
   std::vector<NameGroup> unknown;
   for (const NameGroup& group : index.groups()) {
-    const auto place = places_.find(both_ids(group.name, group.mode));
+    const auto place = places_.find(name_key(group.name, group.mode, group.kind));
     if (place == places_.end()) {
       unknown.push_back(group);
     } else {
@@ -66,9 +62,9 @@ bool NameCatalog::add_index(const NameIndex& index) {
   for (const NameGroup& group : unknown) {
     auto details = index.details(group);
     if (!details) return false;
-    places_[both_ids(group.name, group.mode)] = entries_.size();
-    entries_.push_back(
-        {std::move(details->name), std::move(details->mode), group.name, group.mode, group.steps});
+    places_[name_key(group.name, group.mode, group.kind)] = entries_.size();
+    entries_.push_back({std::move(details->name), std::move(details->mode), group.name, group.mode,
+                        group.kind, group.steps});
   }
   return true;
 }
@@ -76,11 +72,13 @@ bool NameCatalog::add_index(const NameIndex& index) {
 void NameCatalog::add_rows(AttemptView& view, const Segment& segment, Progress& progress) {
   const auto add = [&](const Row& row, std::uint64_t) {
     if (row.has(Row::partial)) return;
-    const auto [place, is_new] = places_.try_emplace(both_ids(row.name, row.mode), entries_.size());
+    const Kind kind = kind_of(segment.series(), row);
+    const auto [place, is_new] =
+        places_.try_emplace(name_key(row.name, row.mode, kind), entries_.size());
     if (is_new) {
       entries_.push_back({std::string(segment.texts().text(row.name).value_or("")),
                           std::string(segment.texts().text(row.mode).value_or("")), row.name,
-                          row.mode});
+                          row.mode, kind});
     }
     entries_[place->second].steps.include(row.step);
   };

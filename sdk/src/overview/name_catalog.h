@@ -15,11 +15,12 @@ namespace tensortap::detail {
 /// committed row, or its segment's index, only once.
 class NameCatalog {
  public:
-  struct Entry {
+  struct Name {
     std::string name;
     std::string mode;
     std::uint32_t name_id = 0;
     std::uint32_t mode_id = 0;
+    Kind kind = Kind::tensor;
     StepRange steps = StepRange::none();
   };
   /// A segment as `update` found it.
@@ -32,7 +33,7 @@ class NameCatalog {
   /// Returns the series' segments as they are now. Leaves no file open.
   std::vector<Part> update(AttemptView& view, Series series);
 
-  [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
+  [[nodiscard]] const std::vector<Name>& entries() const noexcept { return entries_; }
 
  private:
   struct Progress {
@@ -46,8 +47,8 @@ class NameCatalog {
   bool add_index(const NameIndex& index);
   void add_rows(AttemptView& view, const Segment& segment, Progress& progress);
 
-  std::vector<Entry> entries_;
-  std::unordered_map<std::uint64_t, std::size_t> places_;  // by both ids
+  std::vector<Name> entries_;
+  std::unordered_map<std::uint64_t, std::size_t> places_;  // by name_key
   std::map<std::uint64_t, Progress> progress_;             // by the segment's number
 };
 

@@ -1,7 +1,10 @@
+#include <algorithm>
 #include <cmath>
+#include <functional>
+#include <tuple>
 
 #include "overview/buckets.h"
-#include "query/curves.h"
+#include "query/series.h"
 #include "tensortap/core/stat_field.h"
 #include "tensortap/sdk/overview.h"
 #include "tensortap/storage/extremes.h"
@@ -64,44 +67,40 @@ Outline with_marks(std::span<const std::int64_t> steps, const std::vector<Value>
   return outline;
 }
 
-/// Reader::series, except that a step which lacks a shard is a hole in the picture.
-Curve numbers_to_draw(const Reader& reader, std::string_view name, const Query& query) {
-  if (query.rank != all_ranks) return reader.series(name, {}, query);
-  static constexpr std::array<std::optional<Kind>, 1> kinds{Kind::tensor};
-  const RunView run(reader.path());
-  Curve curve;
-  run.resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
-    const Selection selection{
-        .name = name, .mode = mode, .call = query.call, .steps = steps_of(query)};
-    curve = read_whole_curve(run, ranks, selection, {}, Incomplete::is_left_out);
-    return !curve.steps.empty();
-  });
-  return curve;
+/// Only a curve of numbers has an outline.
+Curve numbers_to_draw(NameHistory& history, std::string_view stat) {
+  Curve curve = read_series(history, stat);
+  return curve.shape.empty() ? curve : Curve();
 }
 
 }  // namespace
 
 Outline outline(const Reader& reader, std::string_view name, std::span<const std::string> stats,
                 const Query& query, std::size_t buckets) {
-  if (stats.empty()) {
-    const Curve all = numbers_to_draw(reader, name, query);
-    Outline result = with_marks(all.steps, all.values, buckets);
-    result.curves = {keep_extremes(all.steps, all.values, buckets, std::identity{})};
-    return result;
-  }
-  static constexpr std::array<std::optional<Kind>, 2> kinds{Kind::stats, Kind::tensor};
-  const RunView run(reader.path());
-  StepValues<Stats> all;
-  run.resolve(name, query, kinds, [&](RunView::Ranks ranks, std::string_view mode) {
-    all = read_stats_curve(
-        run, ranks, {.name = name, .mode = mode, .call = query.call, .steps = steps_of(query)},
-        query.rank == all_ranks);
-    return !all.steps.empty();
-  });
-  Outline result = with_marks(all.steps, all.values, buckets);
-  for (const std::string& stat : stats) {
-    result.curves.push_back(keep_extremes(all.steps, all.values, buckets, stat_field(stat).read));
-  }
+  static const std::string numbers;
+  if (stats.empty()) stats = {&numbers, 1};
+  Outline result{.curves = std::vector<Curve>(stats.size())};
+  const auto draw = [&](NameHistory& history) {
+    const bool plain = std::ranges::any_of(stats, is_stat_field);
+    const StepValues<Stats> all = plain ? history.stats() : StepValues<Stats>();
+    result = with_marks(all.steps, all.values, buckets);
+    for (const std::string& stat : stats) {
+      if (is_stat_field(stat) && !all.steps.empty()) {
+        result.curves.push_back(
+            keep_extremes(all.steps, all.values, buckets, stat_field(stat).read));
+        continue;
+      }
+      const Curve curve = numbers_to_draw(history, stat);
+      if (result.curves.empty() && all.steps.empty())
+        result = with_marks(curve.steps, curve.values, buckets);
+      result.curves.push_back(keep_extremes(curve.steps, curve.values, buckets, std::identity{}));
+    }
+    result.problem = history.problem();
+    return std::ranges::any_of(result.curves,
+                               [](const Curve& curve) { return !curve.steps.empty(); });
+  };
+  ask_history(RunView(reader.path()), name, query, kinds_with(stats), Incomplete::is_left_out,
+              draw);
   return result;
 }
 

@@ -8,6 +8,7 @@
 #include "history/run_view.h"
 #include "overview/buckets.h"
 #include "overview/overview_grid.h"
+#include "tensortap/core/reducer.h"
 #include "tensortap/core/stat_field.h"
 
 namespace tensortap::detail {
@@ -18,15 +19,15 @@ constexpr std::size_t grids_kept = 8;
 std::string default_mode(std::span<const GridSource> sources) {
   std::set<std::string_view> modes;
   for (const GridSource& source : sources) {
-    for (const NameCatalog::Entry& entry : source.catalog->entries()) modes.insert(entry.mode);
+    for (const NameCatalog::Name& entry : source.catalog->entries()) modes.insert(entry.mode);
   }
-  return std::string(modes.empty() || modes.contains(train_mode) ? train_mode : *modes.begin());
+  return std::string(modes.empty() ? train_mode : std::ranges::min(modes, mode_precedes));
 }
 
 StepRange steps_in_mode(std::span<const GridSource> sources, std::string_view mode) {
   StepRange steps = StepRange::none();
   for (const GridSource& source : sources) {
-    for (const NameCatalog::Entry& entry : source.catalog->entries()) {
+    for (const NameCatalog::Name& entry : source.catalog->entries()) {
       if (entry.mode == mode) steps.include(entry.steps);
     }
   }
@@ -61,7 +62,13 @@ unsigned choose_shift(std::span<const GridSource> sources, StepRange steps, std:
   return finest;
 }
 
-void note_series(Listing& listing, Series series) {
+void note_records(Listing& listing, Series series, Kind kind) {
+  if (const Reducer* reducer = find_reducer(kind)) {
+    for (const Statistic& statistic : reducer->statistics) {
+      if (std::ranges::count(listing.summaries, statistic.name) > 0) continue;
+      listing.summaries.emplace_back(statistic.name);
+    }
+  }
   listing.stats |= series == Series::stats;
   listing.numbers |= series == Series::values;
   listing.histograms |= series == Series::histograms;
@@ -153,7 +160,7 @@ std::vector<Listing> Overviewer::listings(const Query& query) const {
   std::map<std::pair<std::string, std::string>, std::size_t> places;
   for (const Series series : series_of(std::nullopt)) {
     for (const GridSource& source : state_->sources(query, series)) {
-      for (const NameCatalog::Entry& entry : source.catalog->entries()) {
+      for (const NameCatalog::Name& entry : source.catalog->entries()) {
         const auto [place, is_new] = places.try_emplace({entry.name, entry.mode}, listings.size());
         if (is_new) {
           listings.push_back({.name = entry.name,
@@ -164,7 +171,7 @@ std::vector<Listing> Overviewer::listings(const Query& query) const {
         Listing& listing = listings[place->second];
         listing.first_step = std::min(listing.first_step, entry.steps.first);
         listing.last_step = std::max(listing.last_step, entry.steps.last);
-        note_series(listing, series);
+        note_records(listing, series, entry.kind);
       }
     }
   }

@@ -68,7 +68,7 @@ std::vector<OverviewGrid::Lines> OverviewGrid::assign_lines(const std::vector<Gr
   for (std::size_t i = 0; i < sources.size(); ++i) {
     Lines& lines = all[i];
     const AttemptId id = sources[i].view.id();
-    for (const NameCatalog::Entry& entry : sources[i].catalog->entries()) {
+    for (const NameCatalog::Name& entry : sources[i].catalog->entries()) {
       if (entry.mode != view_.mode) continue;
       const auto [known, is_new] = places_.try_emplace(entry.name, 0);
       if (is_new && glob_match(view_.pattern, entry.name)) {

@@ -1,12 +1,13 @@
 #include "query/record_loading.h"
 
+#include <algorithm>
+#include <array>
+#include <cstring>
 #include <new>
 #include <nlohmann/json.hpp>
 
 #include "history/step_lookup.h"
 #include "query/huge_pages.h"
-#include "tensortap/core/reducer.h"
-#include "tensortap/core/stat_field.h"
 
 namespace tensortap::detail {
 namespace {
@@ -59,10 +60,11 @@ std::optional<Record> load_mask(AttemptView& view, const FoundRow& found) {
     const std::string name = place.at("name");
     const std::string mode = place.at("mode");
     const std::int64_t step = place.at("step");
-    const auto row = find_latest(view, {.name = name,
-                                        .mode = mode,
-                                        .call = place.at("call").get<std::uint32_t>(),
-                                        .steps = {step, step}});
+    const auto row = find_latest(view, Kind::tensor,
+                                 {.name = name,
+                                  .mode = mode,
+                                  .call = place.at("call").get<std::uint32_t>(),
+                                  .steps = {step, step}});
     return row && row->row.layout == Layout::dense ? load_record(view, *row) : std::nullopt;
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
@@ -118,38 +120,6 @@ std::vector<FoundRow> find_parts(AttemptView& view, const FoundRow& last) {
   }
   parts.push_back(last);
   return parts;
-}
-
-/// The elements that were stored, in a row.
-class StoredValues {
- public:
-  explicit StoredValues(const Record& tensor) : dtype_(tensor.dtype), bytes_(tensor.bytes) {
-    const std::size_t size = element_size(dtype_);
-    if (tensor.mask) {
-      for (std::size_t index = 0; index < tensor.mask->bytes.size(); ++index) {
-        if (tensor.mask->bytes[index] == std::byte{}) continue;
-        std::ranges::copy(bytes_.subspan(index * size, size), std::back_inserter(chosen_));
-      }
-      bytes_ = chosen_;
-    }
-    count_ = static_cast<std::int64_t>(bytes_.size() / size);
-  }
-
-  [[nodiscard]] std::int64_t count() const { return count_; }
-  [[nodiscard]] TensorView view() const { return {bytes_.data(), dtype_, {&count_, 1}}; }
-
- private:
-  DType dtype_;
-  std::span<const std::byte> bytes_;
-  std::vector<std::byte> chosen_;
-  std::int64_t count_ = 0;
-};
-
-std::uint64_t implied_zeros(const Record& tensor, std::int64_t stored) {
-  if (!tensor.sparse) return 0;
-  const std::uint64_t values_per_element = tensor.dtype == DType::float4_e2m1fn_x2 ? 2 : 1;
-  const std::uint64_t elements = TensorView{.shape = tensor.shape}.element_count();
-  return (elements - std::min(elements, static_cast<std::uint64_t>(stored))) * values_per_element;
 }
 
 }  // namespace
@@ -217,33 +187,13 @@ std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
   record.bytes = payload->bytes;
   record.owner = std::move(payload->owner);
   record.lossy = payload->lossy;
-  if (record.kind == Kind::histogram) {
-    BinCounts bins;
-    bins.add_encoded(record.bytes);
-    record.histogram = bins.histogram();
-  } else if (is_summary(record.kind)) {
-    if (find_reducer(record.kind) != nullptr) {
-      record.summary = decode_summary(record.kind, record.bytes);
-    }
+  if (record.kind != Kind::tensor) {
+    decode_reduced(record);
   } else if (!apply_layout(view, found, record)) {
     found.segment->fault_at(row, found.number, "its bytes do not fit its shape or its mask")
         .raise();
   }
   return record;
-}
-
-Stats stats_of(const Record& tensor) {
-  const StoredValues values(tensor);
-  Stats stats = compute_stats(values.view());
-  if (const std::uint64_t zeros = implied_zeros(tensor, values.count()))
-    stats.merge(stats_of_zeros(zeros));
-  return stats;
-}
-
-void add_to_bins(const Record& tensor, BinCounts& bins) {
-  const StoredValues values(tensor);
-  bins.add(values.view());
-  bins.add_zeros(implied_zeros(tensor, values.count()));
 }
 
 }  // namespace tensortap::detail

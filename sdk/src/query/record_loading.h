@@ -6,7 +6,7 @@
 #include <span>
 
 #include "history/attempt_view.h"
-#include "tensortap/core/bin_counts.h"
+#include "query/record_reduction.h"
 #include "tensortap/record.h"
 
 namespace tensortap::detail {
@@ -25,9 +25,5 @@ Payload allocate_payload(std::size_t size);
 // not yet reached this machine, and throw DamageError if it is damaged.
 std::optional<Payload> load_payload(AttemptView& view, const FoundRow& found);
 std::optional<Record> load_record(AttemptView& view, const FoundRow& found);
-
-// A sparse tensor counts with its zeros, and a masked one without.
-Stats stats_of(const Record& tensor);
-void add_to_bins(const Record& tensor, BinCounts& bins);
 
 }  // namespace tensortap::detail

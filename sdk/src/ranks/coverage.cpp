@@ -1,10 +1,12 @@
 #include "ranks/coverage.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "analysis/wording.h"
+#include "tensortap/core/tensor_role.h"
 #include "tensortap/core/text.h"
 #include "tensortap/error.h"
 
@@ -17,10 +19,14 @@ void Coverage::Lack::raise(std::int64_t step, std::string_view more_advice) cons
         "Name one rank or one attempt.",
         printable(name), step));
   }
+  constexpr std::size_t most_named = 8;
+  const auto named = std::span(ranks).first(std::min(ranks.size(), most_named));
   throw Error(fmt::format(
-      "{} at step {} lacks the shard of {}. `tensortap status` shows what each rank has reached "
+      "{} at step {} lacks the shard of rank{} {}{}. `tensortap status` shows what each rank has "
+      "reached "
       "and lost, and capture.ranks which ones record. Name one rank to read its shard{}.",
-      printable(name), step, ranks_text(ranks), more_advice));
+      printable(name), step, ranks.size() == 1 ? "" : "s", fmt::join(named, ", "),
+      named.size() < ranks.size() ? " and more" : "", more_advice));
 }
 
 void Coverage::begin_rank(int rank) {
@@ -40,7 +46,8 @@ Coverage::Claim Coverage::claim(std::string_view name, std::uint32_t call, const
   const auto known = claims_.find(std::tuple(&share, call, name));
   if (known != claims_.end()) return known->second;
 
-  const bool state = is_model_state(name);
+  const Family family = role_of(name).family;
+  const bool state = is_model_state(family);
   Claim claim{.part = std::nullopt, .tensor = -1 - std::int64_t{rank_}};
   if (state || share.shard) {
     const Shard shard = share.shard.value_or(Shard{});
@@ -55,7 +62,13 @@ Coverage::Claim Coverage::claim(std::string_view name, std::uint32_t call, const
         tensors_.try_emplace(Key(name, call, shard.layout, mesh), Tensor{parts_, shard});
     if (is_new) parts_ += shard.parts();
     const std::size_t first = tensor->second.first_part;
-    claim = {.part = first + shard.part(), .tensor = static_cast<std::int64_t>(first)};
+    std::size_t mesh_size = 1;
+    for (const Shard::Axis& axis : shard.mesh) mesh_size *= axis.size;
+    // Each rank keeps its own running statistics in a buffer.
+    const bool compared = state && family != Family::buffer;
+    claim = {.part = first + shard.part(),
+             .tensor = static_cast<std::int64_t>(first),
+             .must_agree = compared && mesh_size < rank_count_};
   }
   claims_.emplace(std::tuple(&share, call, std::string(name)), claim);
   return claim;
@@ -98,6 +111,18 @@ const std::optional<Coverage::Lack>& Coverage::lack(const State& state) {
     if (!missing.empty() && !found) found = Lack{name, std::move(missing)};
   }
   return found;
+}
+
+std::string Coverage::describe(const Mismatch& mismatch, std::int64_t step) const {
+  const auto tensor = std::ranges::find_if(tensors_, [&](const auto& each) {
+    return std::cmp_equal(each.second.first_part, mismatch.tensor);
+  });
+  return fmt::format(
+      "{} differs between ranks {} and {} at step {}, so they are not replicas, and nothing says "
+      "which part of the whole each one holds. If the job splits it by hand, give `shards=` to "
+      "attach. If they should be equal, `tensortap diagnose` finds where they parted. Name one "
+      "rank to read its own.",
+      printable(std::get<0>(tensor->first)), mismatch.first_rank, mismatch.other_rank, step);
 }
 
 void throw_different_data(std::string_view name, std::int64_t step) {

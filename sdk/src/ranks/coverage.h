@@ -27,6 +27,7 @@ class Coverage {
   struct Claim {
     std::optional<std::size_t> part;  ///< unset for a rank's own data, which always counts
     std::int64_t tensor = 0;          ///< the same for the parts and replicas of one tensor
+    bool must_agree = false;  ///< nothing but its name says that another rank's is a replica
 
     auto operator<=>(const Claim&) const = default;
   };
@@ -38,6 +39,15 @@ class Coverage {
     [[noreturn]] void raise(std::int64_t step, std::string_view more_advice = {}) const;
   };
 
+  /// Two ranks whose records of a tensor should be the same, and are not.
+  struct Mismatch {
+    std::int64_t tensor = 0;
+    int first_rank = 0;
+    int other_rank = 0;
+  };
+
+  explicit Coverage(std::size_t rank_count) : rank_count_(rank_count) {}
+
   /// Starts on the next rank, and frees the Shares of the last.
   void begin_rank(int rank);
   const Share& share(std::string_view name, std::string_view attributes);
@@ -47,6 +57,7 @@ class Coverage {
   /// Adds one step's claims to its state, and says of each whether it counts.
   const std::vector<bool>& admit(State& state, const std::vector<Claim>& claims);
   const std::optional<Lack>& lack(const State& state);
+  [[nodiscard]] std::string describe(const Mismatch& mismatch, std::int64_t step) const;
 
  private:
   /// A name, a call, a layout, and the first rank of the mesh unless all meshes hold the same.
@@ -60,6 +71,7 @@ class Coverage {
     std::vector<bool> counts;
   };
 
+  std::size_t rank_count_;
   int rank_ = 0;
   std::map<Key, Tensor> tensors_;
   std::size_t parts_ = 0;

@@ -7,7 +7,6 @@
 #include <ranges>
 #include <stdexcept>
 
-#include "tensortap/core/tensor_role.h"
 #include "tensortap/core/text.h"
 #include "tensortap/error.h"
 
@@ -123,6 +122,10 @@ Share parse_share(std::string_view name, std::string_view attributes) {
   try {
     const auto json = nlohmann::json::parse(attributes);
     share.norm = json.value("norm", "");
+    if (json.contains("peers")) {
+      share.peers = json["peers"].get<int>();
+      expect(share.peers >= 0, "a rank is out of range");
+    }
     share.outside_mesh = json.contains("shard") && json["shard"].is_null();
     if (json.contains("shard") && !share.outside_mesh) share.shard = read_shard(json["shard"]);
   } catch (const nlohmann::json::exception& error) {
@@ -131,12 +134,6 @@ Share parse_share(std::string_view name, std::string_view attributes) {
     throw damaged(error);
   }
   return share;
-}
-
-bool is_model_state(std::string_view name) noexcept {
-  const Family family = role_of(name).family;
-  return family == Family::param || family == Family::grad || family == Family::buffer ||
-         family == Family::optim;
 }
 
 }  // namespace tensortap::detail

@@ -47,12 +47,11 @@ struct Share {
   std::optional<Shard> shard;
   bool outside_mesh = false;  ///< the rank holds no part, and so the record is empty
   std::string norm;           ///< the NormListener's name, if the record is the L2 norm of a tensor
+  /// The lowest rank of a tensor-parallel group, whose ranks may all hold this same tensor.
+  std::optional<int> peers;
 };
 
 /// Throws DamageError, blaming `name`, if the attributes make no sense.
 Share parse_share(std::string_view name, std::string_view attributes);
-
-/// Whether `name` is part of the model's state, of which there is one however many ranks hold it.
-bool is_model_state(std::string_view name) noexcept;
 
 }  // namespace tensortap::detail

@@ -42,6 +42,7 @@ struct Listing {
   bool tensors = false;
   std::int64_t first_step = 0;
   std::int64_t last_step = 0;
+  std::vector<std::string> summaries{};  ///< the statistics that its other reducers offer
 };
 
 /// Answers from what is committed at that moment, as the Reader does. It remembers what it made of
@@ -74,11 +75,13 @@ struct Outline {
   /// One for each statistic: each bucket's lowest and highest, and the first and the last point.
   std::vector<Curve> curves;
   /// Each bucket's first step with a value that is not finite, and the bucket's marks.
-  std::vector<std::int64_t> marked_steps;
-  std::vector<std::uint8_t> marks;
+  std::vector<std::int64_t> marked_steps{};
+  std::vector<std::uint8_t> marks{};
+  std::string problem{};  ///< why steps were left out, if the ranks' replicas differ
 };
 
-/// Reduces Reader::series for each of `stats` or, with none, for the name's numbers.
+/// Reduces Reader::series for each of `stats` or, with none, for the name's numbers. A step at
+/// which the ranks make no whole is left out, and so are vectors.
 Outline outline(const Reader& reader, std::string_view name, std::span<const std::string> stats,
                 const Query& query, std::size_t buckets);
 
