@@ -174,13 +174,27 @@ void Taker::set_attributes(Site& site, std::string_view json) noexcept {
   if (attempts_.is_open()) site.attributes_id = json.empty() ? 0 : routing_.texts.intern(json);
 }
 
+Outcome Taker::drop_unnamed(Outcome refusal, bool due) noexcept {
+  const bool past_limit = refusal == Outcome::too_many_names;
+  if (is_refusal(refusal) && !past_limit) return refusal;
+  if (!due) return Outcome::skipped;
+  if (past_limit) {
+    routing_.warnings.once("too_many_names", [&] {
+      return fmt::format("Records of further names are dropped and counted: {}.",
+                         describe(refusal));
+    });
+  }
+  return attempts_.current().sender.give_up_unnamed(past_limit ? wire::Reason::too_many_names
+                                                               : wire::Reason::no_memory);
+}
+
 Outcome Taker::record(std::string_view name, const TensorView& tensor) noexcept {
   if (!attempts_.is_open()) return attempts_.outcome_when_not_open();
   if (const Outcome verdict = check_view(tensor); is_refusal(verdict)) return verdict;
-  SiteTable::Found found{.refusal = Outcome::too_many_names};
+  SiteTable::Found found;
   routing_.warnings.guard("Capture failed", [&] { found = routing_.sites.find_or_add(name); });
-  if (found.site == nullptr) return found.refusal;
   const Moment moment = routing_.steps.now();
+  if (found.site == nullptr) return drop_unnamed(found.refusal, moment.due != 0);
   if (moment.token == 0) return Outcome::no_step;
   return take_source(*found.site, {.shape = tensor.shape, .values = tensor}, moment,
                      {.call = found.site->calls.next(moment.mode, moment.step)});
@@ -188,12 +202,12 @@ Outcome Taker::record(std::string_view name, const TensorView& tensor) noexcept 
 
 Outcome Taker::log_with(std::string_view name, std::optional<std::int64_t> step,
                         const std::function<Outcome(Site&, const Moment&)>& store) noexcept {
-  Outcome outcome = Outcome::too_many_names;
-  routing_.warnings.guard("Capture failed", [&] {
+  Outcome outcome = Outcome::dropped;
+  const bool had_memory = routing_.warnings.guard("Capture failed", [&] {
     const SiteTable::Found found = routing_.sites.find_or_add(name);
     Moment moment = routing_.steps.now();
     if (found.site == nullptr) {
-      outcome = found.refusal;
+      outcome = drop_unnamed(found.refusal, moment.plan->enabled);
     } else if (!step && moment.token == 0) {
       outcome = Outcome::no_step;
     } else if (!moment.plan->enabled) {
@@ -204,6 +218,7 @@ Outcome Taker::log_with(std::string_view name, std::optional<std::int64_t> step,
       outcome = store(*found.site, moment);
     }
   });
+  if (!had_memory) attempts_.current().sender.give_up_unnamed(wire::Reason::no_memory);
   return attempts_.is_open() ? outcome : attempts_.outcome_when_not_open();
 }
 

@@ -16,7 +16,7 @@ enum class Outcome : std::uint8_t {
   reserved_name,
   name_too_long,
   name_not_utf8,
-  too_many_names,
+  too_many_names,  ///< for a hook; `log` and `record` count such a name's records as dropped
   too_many_dimensions,
   invalid_tensor,
   no_step,

@@ -88,6 +88,8 @@ class Taker {
   Outcome serve_listeners(Site& site, const Source& source, const Moment& moment,
                           Take take) noexcept;
   Outcome refuse(Site& site, Outcome refusal, Take take) noexcept;
+  /// For a name that got no Site. Unless the name is at fault, its record counts as dropped.
+  Outcome drop_unnamed(Outcome refusal, bool due) noexcept;
   /// Checks a call of `log`, and has `store` do the rest.
   Outcome log_with(std::string_view name, std::optional<std::int64_t> step,
                    const std::function<Outcome(Site&, const Moment&)>& store) noexcept;
