@@ -95,6 +95,7 @@ class ModelState:
                     StateRow(site, held.value.read, held.place(held.value.span))
                 )
         self._gradients.select(self._layout)
+        self._updates.select(self._layout)
 
     def detach(self) -> None:
         self._gradients.detach()

@@ -90,7 +90,7 @@ class Span:
 def take(site: Site, tensor: Tensor, call: int, provisional: bool) -> None:
     """`tensors.take`, with a shard's place among the records' attributes."""
     if compat.distributed.is_dtensor(tensor):
-        site.setplace_of(place_of(tensor))
+        site.set_attributes(place_of(tensor))
     tensors.take(site, tensor, call, provisional)
 
 
@@ -98,11 +98,11 @@ def take(site: Site, tensor: Tensor, call: int, provisional: bool) -> None:
 def logging(session: Session, name: bytes, dtensor: object) -> Iterator[None]:
     """The same for what is logged under `name` within this block."""
     site = session.site(name)
-    site.setplace_of(place_of(dtensor))
+    site.set_attributes(place_of(dtensor))
     try:
         yield
     finally:
-        site.setplace_of("")
+        site.set_attributes("")
 
 
 def place_of(dtensor: Any) -> str:
