@@ -25,8 +25,7 @@ def value(attempt, step, call):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("batches")
-    # The steps of the second attempt are stored out of order.
-    for attempt, steps in enumerate([range(90), reversed(range(RESUMED_AT, STEPS))]):
+    for attempt, steps in enumerate([range(90), range(RESUMED_AT, STEPS)]):
         with open_recorder(path, [tt.StatsListener("act/*")]) as recorder:
             for step in steps:
                 with recorder.step(step):

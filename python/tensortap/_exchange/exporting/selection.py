@@ -1,6 +1,7 @@
 """The records that an export hands to a format. The Reader decides which of them count."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -25,7 +26,7 @@ _Answer = TypeVar("_Answer")
 
 _MOST_ROWS = 1 << 19  # 80 MiB
 _ROWS_AS_OBJECTS = 1 << 10
-_EXACT_AS_DOUBLES = ("float64", "float32", "float16", "int32")
+_OF_RECORD = ("step", "rank", "call", "attempt", "seq", "ns_since_epoch", "lossy")
 
 
 @dataclass(frozen=True)
@@ -256,27 +257,39 @@ class Selection:
         return Part(mode, rank, curves, sorted(all_steps), size)
 
 
+def _as_tuples(
+    columns: Iterable[NDArray[Any]], rows: NDArray[np.intp]
+) -> Iterator[tuple[Any, ...]]:
+    return zip(*(column[rows].tolist() for column in columns), strict=True)
+
+
+def _is_exact(value: float, dtype: str) -> bool:
+    """Whether a table's double gives back a number's own bits. What is no number has NaN there."""
+    if dtype == "int64":
+        return abs(value) < 2**53
+    return dtype in ("float64", "float32", "float16", "int32") and not math.isnan(value)
+
+
 def _from_table(part: Part, table: RecordTable, rows: NDArray[np.intp]) -> Iterator[Record | None]:
     """Statistics and most numbers need no look-up. None for the rows that do."""
-    columns = (table.name, table.kind, table.type, table.step, table.value, table.lossy)
-    identity = (table.call, table.attempt, table.seq, table.ns_since_epoch)
     for start in range(0, len(rows), _ROWS_AS_OBJECTS):
         some = rows[start : start + _ROWS_AS_OBJECTS]
-        for (name, kind, number, step, value, lossy), rest, stats in zip(
-            zip(*(column[some].tolist() for column in columns), strict=True),
-            zip(*(column[some].tolist() for column in identity), strict=True),
-            zip(*(table.stats[field][some].tolist() for field in STATISTICS), strict=True),
+        columns = (table.name, table.kind, table.type, table.value)
+        for (name, kind, number, value), own, stats in zip(
+            _as_tuples(columns, some),
+            _as_tuples((getattr(table, field) for field in _OF_RECORD), some),
+            _as_tuples((table.stats[field] for field in STATISTICS), some),
             strict=True,
         ):
             dtype, shape, attributes = table.types[number]
-            head = table.names[name], KINDS[kind], step, part.mode, part.rank, *rest, dtype, shape
+            fields = dict(zip(_OF_RECORD, own, strict=True), _attributes=attributes)
             if KINDS[kind] == "stats":
-                fields = *map(int, stats[: len(COUNTS)]), *stats[len(COUNTS) :]
-                yield Record(*head, False, Stats(*fields), _attributes=attributes)
-            elif value == value and (
-                dtype in _EXACT_AS_DOUBLES or (dtype == "int64" and abs(value) < 2**53)
-            ):
-                data = np.array([value], dtype).view(np.uint8)
-                yield Record(*head, lossy, _attributes=attributes, _bytes=data)
+                fields["stats"] = Stats(*map(int, stats[: len(COUNTS)]), *stats[len(COUNTS) :])
+            elif KINDS[kind] == "tensor" and _is_exact(value, dtype):
+                fields["_bytes"] = np.array([value], dtype).view(np.uint8)
             else:
                 yield None
+                continue
+            yield Record(
+                table.names[name], KINDS[kind], mode=part.mode, dtype=dtype, shape=shape, **fields
+            )

@@ -35,7 +35,7 @@ class _Charts:
 
     def add(self, mode: str, rank: int, points: list[Point]) -> None:
         prefix = "" if (mode, rank) == self._main else f"{self._labels.of(mode, rank)}/"
-        row = {}
+        row: dict[str, Any] = {}
         for point in points:
             row |= {prefix + tag: number for tag, number in point.numbers.items()}
             row |= {prefix + tag: _histogram(bins) for tag, bins in point.histograms.items()}

@@ -51,7 +51,7 @@ def _check_version(folder: Path) -> None:
         # 1.0 states its version as text, and 1.1 as a number.
         version = str(json.loads((folder / "__metadata__").read_bytes())["__version__"])
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise Unreadable("its __metadata__ is missing or states no version") from error
+        raise Unreadable("its __metadata__ is missing, is no JSON, or states no version") from error
     if version not in _VERSIONS:
         raise Unreadable(f"unknown version {version[:40]}; known are {' and '.join(_VERSIONS)}")
 

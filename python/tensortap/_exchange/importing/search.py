@@ -18,6 +18,7 @@ from tensortap._exchange.importing.source import (
 from tensortap._terminal import note
 
 _RUN_MARKER = "tensortap.json"
+_A_RUN = "it is a tensortap run, or part of one. To copy records, export them first"
 _ATTEMPT = re.compile(r"attempt-\d+|lock")
 _LINKS = ("cs_events", "tf_events")  # the Model Zoo's, in a folder for each launch
 
@@ -79,7 +80,7 @@ class _Search:
 
     def _visit_folder(self, folder: Path) -> None:
         if (folder / _RUN_MARKER).exists() and folder.resolve() != self._run:
-            raise NotImportable("it is a tensortap run. To copy records, export them first")
+            raise NotImportable(_A_RUN)
         # Links last, so that a file that is reached both ways has its own name.
         for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path)):
             self.visit(path)
@@ -99,6 +100,8 @@ class _Search:
             self._dumps[path.parent.resolve()].add(path.parent.resolve() / path.name)
             return
         with open_arrays(path, verify=False) as file:
+            if "tensortap_format" in file.attributes:
+                raise NotImportable(_A_RUN)
             if exports.is_export(file):
                 self._exports.append(path)
             else:
