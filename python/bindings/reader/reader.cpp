@@ -94,6 +94,16 @@ void bind_reader(nb::module_& module) {
   module.attr("KINDS") = kinds;
   module.def("read_curves", &read_curves);
   module.def("curve_names", &curve_names);
+  module.def("out_of_range", [](std::vector<double> edges, std::vector<std::uint64_t> counts,
+                                std::uint64_t nan, std::uint64_t infinite, const nb::str& dtype,
+                                double scale) {
+    const std::optional<DType> type = detail::parse_dtype(dtype.c_str());
+    if (!type)
+      throw BadValueError(std::string("there is no dtype ") + dtype.c_str() +
+                          ". Give one such as float16.");
+    const Histogram histogram{std::move(edges), std::move(counts), nan, infinite};
+    return nb::make_tuple(histogram.underflow(*type, scale), histogram.overflow(*type, scale));
+  });
   module.def("quantile",
              [](std::vector<double> edges, std::vector<std::uint64_t> counts, double q) {
                return Histogram{.edges = std::move(edges), .counts = std::move(counts)}.quantile(q);

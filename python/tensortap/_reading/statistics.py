@@ -119,6 +119,25 @@ class Histogram:
         found = [_reader_ext.quantile(edges, counts, float(each)) for each in wanted.flat]
         return np.reshape(found, wanted.shape) if wanted.ndim else found[0]
 
+    def underflow(self, dtype: object, scale: float = 1.0) -> float:
+        """The share of all values that are not zero and, times `scale`, would round to zero in
+        `dtype`, which is PyTorch's, NumPy's or a name."""
+        return self._out_of_range(dtype, scale)[0]
+
+    def overflow(self, dtype: object, scale: float = 1.0) -> float:
+        """The share of all values that, times `scale`, would exceed the range of `dtype`.
+        Infinities are among them."""
+        return self._out_of_range(dtype, scale)[1]
+
+    def _out_of_range(self, dtype: object, scale: float) -> tuple[float, float]:
+        name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+        edges, counts, infinite = (
+            self.edges.tolist(),
+            self.counts.tolist(),
+            self.posinf + self.neginf,
+        )
+        return _reader_ext.out_of_range(edges, counts, self.nan, infinite, name, float(scale))
+
     def __repr__(self) -> str:
         span = f" from {self.edges[0]:.4g} to {self.edges[-1]:.4g}" if self.edges.size else ""
         return (

@@ -9,7 +9,7 @@ from torch.utils.hooks import RemovableHandle
 from tensortap import _recorder_ext
 from tensortap._capture.arguments import as_bytes, wrong_type
 from tensortap._capture.recording import Recording
-from tensortap._recorder_ext import Session, Site, SitePair
+from tensortap._recorder_ext import WANT_MASK, Session, Site, SitePair
 from tensortap._torch import compat, tensors
 from tensortap._torch.eager import activations
 from tensortap._torch.parts import input_parts, tensor_parts
@@ -84,8 +84,18 @@ class Sites:
             )
 
     def take_inputs(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        for suffix, tensor in input_parts(args, kwargs):
+        parts = input_parts(args, kwargs)
+        self.begin_call(name)
+        if len(parts) > 1:  # a mask serves the other inputs too, so it goes first
+            parts.sort(
+                key=lambda part: not self.get(f"input/{name}{part[0]}").due_outputs() & WANT_MASK
+            )
+        for suffix, tensor in parts:
             self.take_input(name + suffix, tensor)
+
+    def begin_call(self, name: str) -> None:
+        if compat.autograd.graph_task_id() == -1:  # or else it is recomputed
+            self.get(f"input/{name}").begin_call()
 
     def take_input(self, name: str, tensor: Tensor) -> None:
         if compat.autograd.graph_task_id() == -1:  # or else it is recomputed

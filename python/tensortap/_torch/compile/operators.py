@@ -23,6 +23,8 @@ _library = torch.library.Library("tensortap", "DEF")  # type: ignore[no-untyped-
 _handle_numbers = itertools.count()
 _handle_owners: dict[int, Any] = {}
 _NO_CALL = (0, 0)
+#: In place of an input's suffix: the module's call begins.
+CALL_BEGINS = "("
 
 
 def new_handle(owner: object) -> Tensor:
@@ -95,7 +97,10 @@ def _run_boundary(handle: Tensor, entering: bool) -> None:
 
 
 def _run_input(tensor: Tensor, handle: Tensor, name: str) -> None:
-    if found := locate(handle, name):
+    if name == CALL_BEGINS:
+        if found := locate(handle, ""):
+            found[0].begin_call(found[1])
+    elif found := locate(handle, name):
         found[0].session.shield(found[0].take_input, found[1], tensor)
 
 

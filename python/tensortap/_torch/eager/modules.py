@@ -36,6 +36,9 @@ class _Hook:
 
 
 class _InputHook(_Hook):
+    #: The suffixes of the inputs that are a listener's mask, which go first.
+    masks: tuple[str, ...] = ()
+
     def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not is_dynamo_compiling():
             if self.tells_in_eager:
@@ -46,7 +49,12 @@ class _InputHook(_Hook):
             return
         if self.tells_in_graph:
             operators.boundary(self.handle, True)
-        for suffix, tensor in input_parts(args, kwargs):
+        parts = input_parts(args, kwargs)
+        if self.masks:
+            compiled.trace_input(self.handle, operators.CALL_BEGINS, self.handle)
+            masks = [part for part in parts if part[0] in self.masks]
+            parts = masks + [part for part in parts if part[0] not in self.masks]
+        for suffix, tensor in parts:
             if (self.part_gradients if suffix else self.lone_gradient) and tensor.requires_grad:
                 compiled.trace_input_gradient(self.handle, suffix)
             if self.part_values if suffix else self.lone_value:
@@ -153,6 +161,14 @@ class ModuleHooks:
                 hook.part_gradients |= their_gradients[1]
                 hook.tells_in_eager |= in_eager
                 hook.tells_in_graph |= in_graph
+
+        if self._inputs is not None:
+            own = f"input/{self.name}"
+            self._inputs.masks = tuple(
+                mask.removeprefix(own)
+                for mask in self.sites.session.mask_names()
+                if mask == own or mask.startswith(f"{own}:")
+            )
 
     def unfuse(self, unfused: bool) -> None:
         """A TransformerEncoderLayer in eval calls its submodules only if it finds a hook."""
