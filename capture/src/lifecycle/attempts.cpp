@@ -66,8 +66,9 @@ void Attempts::roll_back() noexcept {
     add(std::make_unique<Session>(*ending.session, settings, routing_.warnings, end));
   });
   if (opened) return;
-  // To go on in the old attempt would merge two passes over the same steps.
-  life_ = Life::closed;
+  // To go on in the old attempt would merge two passes over the same steps. It is not `closed`,
+  // which would make the trainer's next call an error.
+  life_ = Life::left_out;
   if (!ended) end();
   current_ = &ending;
 }

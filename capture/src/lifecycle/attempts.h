@@ -54,7 +54,7 @@ class Attempts {
   /// How long `flush` and `close` wait without progress.
   [[nodiscard]] std::chrono::nanoseconds patience() const noexcept;
 
-  /// Ends the current attempt and opens the next. If that fails, it warns and closes.
+  /// Ends the current attempt and opens the next. If that fails, it warns and records no more.
   void roll_back() noexcept;
   void close(std::string_view crash_cause) noexcept;
   /// Safe between fork and exec.

@@ -26,6 +26,8 @@ void NameSurvey::announce(Site& site, std::string_view dtype,
 void NameSurvey::save_in(std::filesystem::path file) {
   const std::scoped_lock lock(mutex_);
   file_ = std::move(file);
+  std::error_code unknown;
+  shown_file_ = std::filesystem::weakly_canonical(file_, unknown);
   saved_ = 0;
 }
 
@@ -93,7 +95,7 @@ void NameSurvey::report_unmatched(const ListenerSpec& listener, bool at_end) noe
         return fmt::format(
             "The pattern '{}' matched nothing.{} {} lists every name.", pattern,
             near.empty() ? "" : fmt::format(" The nearest names are {}.", fmt::join(near, ", ")),
-            file_.string());
+            shown_file_.string());
       });
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory, for advice

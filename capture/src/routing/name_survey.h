@@ -36,7 +36,8 @@ class NameSurvey {
   /// appears only after the first update, so patterns for it wait until `at_end`.
   void report_unmatched(const ListenerSpec& listener, bool at_end) noexcept;
 
-  std::filesystem::path file_;
+  std::filesystem::path file_;        ///< may lead through a descriptor
+  std::filesystem::path shown_file_;  ///< for messages
   Warnings& warnings_;
   std::mutex mutex_;
   std::map<std::string, std::string> details_;  ///< by name
