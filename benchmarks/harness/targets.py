@@ -52,6 +52,7 @@ TARGETS = {
     "open_load": _at_most("open a run and load one tensor, at ten times the records", None, 1.5),
     "read_large": _at_least("reading large tensors, against `pread`", None, 0.8),
     "parquet": _at_most("Parquet export, against pyarrow writing and reading the table", None, 5),
+    "diff": _at_most("`diff`, against pyarrow writing and reading the table", None, 5),
     "writer_memory": _at_most("the writer's memory beyond the ring", None, 128, "MiB"),
     "trainer_memory": _at_most("the trainer's memory beyond the ring", None, 32, "MiB"),
     "idle_writer": _at_most("an idle writer's use of a core", None, 1, "%"),

@@ -16,7 +16,7 @@ DEFAULT = {
 BY_NAME = {
     "growth": "ten times the steps, names and size; producer threads; a live reader",
     "ranks": "opening and querying a run of 512 ranks, against one of 64",
-    "parquet": "exporting ten million statistics records, against pyarrow alone",
+    "parquet": "exporting and comparing ten million statistics records, against pyarrow alone",
     "models": "the default listeners on distilgpt2 and resnet18, eager and compiled",
     "compression": "ratio, speed and error of each format on distilgpt2's activations",
 }

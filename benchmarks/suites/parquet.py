@@ -1,6 +1,7 @@
-"""A Parquet export of ten million statistics records, against pyarrow alone.
+"""A Parquet export and a `diff` of ten million statistics records, against pyarrow alone.
 
 pyarrow writes the table that the export gave, with its default settings, and reads it back.
+`diff` compares the run with itself, so it reads the records twice.
 """
 
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from harness.figures import Figure
 from harness.pairing import pair, timed
 from harness.producer import Producer, name_of
 
+import tensortap as tt
 from tensortap._exchange.exporting import ExportOptions, export_run
 
 NAMES = 2000
@@ -45,5 +47,12 @@ def run(bench: Bench) -> Iterator[Figure]:
             lambda: timed(export_run, producer.run, options),
             bench.rounds(5),
         )
+
+        def diff() -> None:
+            found = tt.diff(producer.run, producer.run)
+            checks.require(found.stats_compared == NAMES * steps, "diff left records out")
+
+        diffs = pair(lambda: timed(write_and_read), lambda: timed(diff), bench.rounds(3))
     label = f"{NAMES * steps / 1e6:.3g} million records"
     yield Figure("targets", label, samples=pairs.time_ratios, target="parquet")
+    yield Figure("targets", label, samples=diffs.time_ratios, target="diff")

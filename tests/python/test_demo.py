@@ -64,3 +64,16 @@ def test_the_diverging_demo_finds_its_planted_bug(tmp_path, monkeypatch, capsys)
     for suggestion in suggestions:
         words = shlex.split(suggestion)[1:]
         assert tensortap(*words, cwd=tmp_path, status=int(words[0] == "status")).stdout
+
+
+def test_the_spiking_demo_finds_its_bad_samples(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert run_command("demo", ["--spike"]) == 0
+    text = capsys.readouterr().out
+    found = tt.diagnose("runs/demo")
+    assert (found.step, found.origin, sorted(found.samples)) == (200, "data", [2, 7, 13])
+    assert str(found) in text
+    assert text.count("  -> ") == 3
+    for suggestion in [line for line in text.splitlines() if line.startswith("  tensortap ")]:
+        words = shlex.split(suggestion)[1:]
+        assert tensortap(*words, cwd=tmp_path, status=int(words[0] == "status")).stdout

@@ -143,7 +143,8 @@ def test_it_says_which_steps_a_schedule_left_out(run_path):
 
 def test_a_rollback_leaves_one_history_and_the_old_one_on_request(run_path):
     Training().run(run_path, 5, plant=at(3, log_of_zero))
-    Training().run(run_path, range(2, 5))
+    with pytest.warns(tt.CaptureWarning, match="takes over"):
+        Training().run(run_path, range(2, 5))
     found = report("diagnose", run_path)
     assert found["first_nonfinite"] is None
     assert "--attempt 0" in found["notes"][0]
@@ -212,3 +213,46 @@ def test_it_loads_only_the_tensors_it_needs_and_goes_on_after_damage(run_path):
     found = tt.diagnose(run_path)
     assert found.first_nonfinite.step == 2
     assert "damaged" in found.not_captured[-1]
+
+
+def scale_weights(training):
+    training.model.h[1].proj.weight.data *= 10
+
+
+def swell_two_samples(training):
+    training.batch[[6, 1]] *= torch.tensor([60.0, 20.0])[:, None, None]
+
+
+# What is planted at step 30; then the origin, its step, the module and the samples.
+SPIKES = {
+    "rate": (lambda training: training.set_rate(0.3), "update", 30, None, []),
+    "weights": (scale_weights, "update", 29, "h.1.proj", []),
+    "layer": (apply_in_second_block(lambda x: x * 20), "forward", 30, "h.1.extra", []),
+    "batch": (swell_two_samples, "data", 30, None, [6, 1]),
+}
+
+
+@pytest.mark.parametrize("fault", SPIKES)
+def test_it_finds_where_a_spike_began(run_path, fault):
+    action, *expected = SPIKES[fault]
+    listeners = [tt.StatsListener("*"), tt.StatsListener("act/embed", per=0)]
+    found = tt.diagnose(Training().run(run_path, 34, listeners, at(30, action)))
+    assert [found.origin, found.arose_at_step, found.module, found.samples] == expected
+    assert found.first_spike.step == (31 if fault == "rate" else 30)
+    assert not tt.diagnose(run_path, step=25).has_finding
+
+
+def test_it_explains_a_trigger_or_any_step_that_raised_no_alert(run_path):
+    def plant(training, step):
+        apply_in_second_block(lambda x: x * (2.5 if step == 30 else 1))(training)
+        if step == 31:
+            training.recorder.trigger("it looks odd")
+
+    listeners = [tt.StatsListener("*"), tt.WindowListener("act/head")]
+    Training().run(run_path, 33, listeners, plant)
+    found = tt.diagnose(run_path)
+    assert (found.first_spike, found.trigger.reason, found.step) == (None, "it looks odd", 30)
+    first = found.changed[0]
+    assert (first.name, first.step) == ("act/h.1.extra", 30)
+    assert first.ratio == pytest.approx(2.5, rel=0.2)
+    assert found == report("diagnose", run_path, "--step", 30, status=1)

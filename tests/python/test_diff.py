@@ -130,3 +130,57 @@ def test_nothing_in_common_and_bad_tolerances_are_errors(tmp_path):
         tt.diff(a, a, atol=math.nan)
     with pytest.raises(TypeError, match="patterns"):
         tt.diff(a, a, 3)
+
+
+def test_errors_are_what_numpy_measures(tmp_path):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(2, 40, 50))
+    y = (x + y / 10).astype(np.float32)
+    a = logged(tmp_path / "a", {0: {"x": x, "y": x}, 1: {"x": x}})
+    found = tt.diff(a, logged(tmp_path / "b", {0: {"x": x, "y": y}, 1: {"x": -x}}))
+    assert found.suspect == {"name": "y", "step": 0}
+    norm = np.linalg.norm
+    cosine = (x * y).sum() / norm(x) / norm(y.astype(float))
+    expected = [
+        [0, 1, 0],
+        [norm(x - y) / norm(x), cosine, abs(x - y).max()],
+        [2, -1, 2 * abs(x).max()],
+    ]
+    frame = found.to_pandas()
+    np.testing.assert_allclose(frame[["relative", "cosine", "max_abs"]], expected, rtol=1e-12)
+    assert frame.to_dict("records") == found.errors
+    assert [(e.name, e.step, e.estimated) for e in found.errors][1] == ("y", 0, False)
+
+
+@pytest.mark.parametrize("listener", [tt.TensorListener, tt.FingerprintListener, tt.StatsListener])
+def test_rounding_is_no_suspect_and_a_bug_beside_it_is(tmp_path, listener):
+    def run(name, half, plant=None):
+        return Training(half=half).run(tmp_path / name, 3, [listener("*")], plant)
+
+    a = run("a", False)
+    sound = tt.diff(a, run("half", True))
+    assert (sound.suspect, sound.first_difference.step) == (None, 0)
+    broken = tt.diff(a, run("broken", True, at(0, apply_in_second_block(torch.tanh))))
+    assert (broken.suspect, broken.module) == ({"name": "act/h.1.extra", "step": 0}, "h.1.extra")
+
+
+def test_other_names_are_paired_by_rule_or_by_order(tmp_path):
+    def run(name, layers):
+        with open_recorder(tmp_path / name, tt.TensorListener("*")) as recorder, recorder.step(0):
+            for layer, values in layers.items():
+                tt.tap(layer, torch.tensor(values))
+        return tmp_path / name
+
+    a = run("a", {"h.0.fc": [1.0, 2.0], "h.1.fc": [3.0, 4.0]})
+    b = run("b", {"blocks.0.up": [1.0, 2.0], "blocks.1.up": [3.0, 5.0]})
+    suspect = {"name": "act/h.1.fc", "step": 0}
+    assert tt.diff(a, b, rename={"act/blocks.*.up": "act/h.*.fc"}).suspect == suspect
+    assert report("diff", a, b, "--rename", "blocks.*.up=h.*.fc", status=1)["suspect"] == suspect
+    assert report("diff", a, b, "--match", "order", status=1)["suspect"] == suspect
+    for arguments, words in [
+        ({"rename": {"blocks.*": "h.0.fc"}}, "turns both"),
+        ({"rename": {"blocks": "h.*"}}, "as many"),
+        ({"match": "shape"}, "'name' or 'order'"),
+    ]:
+        with pytest.raises(tt.BadValueError, match=words):
+            tt.diff(a, b, **arguments)

@@ -40,3 +40,13 @@ def test_the_readme_trains_and_reads(tmp_path, monkeypatch, no_stray_warnings):
             exec(text, program)
     assert program["tensor"].equal(model(loader[100]))
     assert program["largest"].tolist() == [model(batch).abs().max().item() for batch in loader]
+
+
+def test_the_tutorial_finds_its_bad_samples(tmp_path, monkeypatch, no_stray_warnings):
+    monkeypatch.chdir(tmp_path)
+    program = {}
+    for language, text in blocks("docs/tutorial.md"):
+        if language == "python":
+            exec(text, program)
+    found = program["found"]
+    assert (found.step, found.origin, sorted(found.samples)) == (150, "data", [3, 8, 11])

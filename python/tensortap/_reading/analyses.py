@@ -3,12 +3,16 @@
 import json
 import numbers
 import os
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tensortap import _reader_ext
-from tensortap._reading.arguments import Rank, as_query, as_text
+from tensortap._errors import BadValueError
+from tensortap._reading.arguments import KINDS, Rank, as_query, as_step, as_text
 from tensortap._reading.reader import Reader
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _Run: TypeAlias = str | os.PathLike[str] | Reader
 
@@ -34,6 +38,32 @@ class Report(_Fields):
         return self._text
 
 
+class Comparison(Report):
+    """What `diff` found."""
+
+    def __init__(
+        self, text: str, as_json: str, names: list[str], modes: list[str], columns: dict[str, Any]
+    ) -> None:
+        super().__init__(text, as_json)
+        self._names, self._modes, self._columns = names, modes, columns
+
+    def to_pandas(self) -> "DataFrame":
+        """A row for each pair that was compared, with the fields of `errors`."""
+        import pandas as pd
+
+        def texts(column: str, by_code: list[str]) -> Any:
+            return pd.Categorical.from_codes(self._columns[column], pd.Index(by_code, dtype=object))
+
+        kinds = [KINDS.get(code, str(code)) for code in range(max(KINDS) + 1)]
+        decoded = {
+            "name": texts("name", self._names),
+            "mode": texts("mode", self._modes),
+            "estimated": self._columns["estimated"].astype(bool),
+            "compared": texts("compared", kinds),
+        }
+        return pd.DataFrame(self._columns | decoded)
+
+
 def _native(run: _Run) -> _reader_ext.Reader:
     return (run if isinstance(run, Reader) else Reader(run))._native
 
@@ -52,6 +82,7 @@ def _as_tolerance(argument: str, value: object) -> float:
 
 def diagnose(
     run: _Run,
+    step: int | None = None,
     *,
     mode: str | None = None,
     rank: Rank = None,
@@ -59,12 +90,14 @@ def diagnose(
     start: int | None = None,
     stop: int | None = None,
 ) -> Report:
-    """Names a run's first non-finite tensor, with its cause, what fed it and what had been growing.
+    """Explains `step`: what changed first, where that began and which samples are to blame.
 
-    It looks at every mode, rank and attempt, and at the steps with `start <= step < stop`.
+    Without a step it takes the first non-finite value, or else the first spike or trigger. It looks
+    at every mode, rank and attempt, and at the steps with `start <= step < stop`.
     """
     query = as_query(mode, rank, None, attempt, start=start, stop=stop)
-    return Report(*_reader_ext.diagnose(_native(run), query))
+    step = None if step is None else as_step("step", step)
+    return Report(*_reader_ext.diagnose(_native(run), query, step))
 
 
 def diff(
@@ -73,6 +106,8 @@ def diff(
     patterns: str | Iterable[str] = "*",
     *,
     exclude: str | Iterable[str] = (),
+    rename: Mapping[str, str] | None = None,
+    match: Literal["name", "order"] = "name",
     rtol: float = 1e-5,
     atol: float = 1e-8,
     mode: str | None = None,
@@ -80,13 +115,18 @@ def diff(
     attempt: int | None = None,
     start: int | None = None,
     stop: int | None = None,
-) -> Report:
-    """Finds the first difference between two runs, in the order of execution.
+) -> Comparison:
+    """Measures how far two runs are apart, and names the place where more than rounding enters.
 
-    It compares tensors where both runs have them, and statistics otherwise. Two values agree if
-    `|a - b| <= atol + rtol * |b|`, or if both are NaN.
+    It compares tensors where both runs have them, else fingerprints, else statistics. Two values
+    agree if `|a - b| <= atol + rtol * |b|`, or if both are NaN. `rename` applies to `b`'s names, as
+    in `{"blocks.*": "h.*"}`, and `match="order"` pairs tensors by their order and shape.
     """
-    return Report(
+    if not isinstance(rename, Mapping | None):
+        raise TypeError(f"rename must be a mapping of patterns, not {type(rename).__name__}")
+    if as_text("match", match) not in ("name", "order"):
+        raise BadValueError(f"match must be 'name' or 'order', not {match!r}")
+    return Comparison(
         *_reader_ext.diff(
             _native(a),
             _native(b),
@@ -94,6 +134,8 @@ def diff(
             _as_tolerance("atol", atol),
             _as_patterns("patterns", patterns),
             _as_patterns("exclude", exclude),
+            {as_text("rename", old): as_text("rename", new) for old, new in (rename or {}).items()},
+            match == "order",
             as_query(mode, rank, None, attempt, start=start, stop=stop),
         )
     )

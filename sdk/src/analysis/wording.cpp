@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "tensortap/core/tensor_role.h"
+
 namespace tensortap::detail {
 
 std::string steps_text(std::int64_t first, std::int64_t last) {
@@ -23,6 +25,10 @@ std::string ranks_text(std::span<const int> ranks) {
   std::vector<std::string> numbers;
   for (const int rank : ranks) numbers.push_back(std::to_string(rank));
   return (ranks.size() == 1 ? "rank " : "ranks ") + some_of(numbers, 8);
+}
+
+std::string_view spoken(std::string_view module) {
+  return module == root_module ? "the model" : module;
 }
 
 }  // namespace tensortap::detail

@@ -15,5 +15,7 @@ std::string steps_text(std::int64_t first, std::int64_t last);
 std::string some_of(std::span<const std::string> items, std::size_t most);
 /// "rank 1", "ranks 1, 3".
 std::string ranks_text(std::span<const int> ranks);
+/// "the model" for `__root__`.
+std::string_view spoken(std::string_view module);
 
 }  // namespace tensortap::detail

@@ -77,12 +77,25 @@ void add_analysis_options(CLI::App& command, Options& options) {
   add_number(command, "--stop", options.query.stop, lowest, "The first step to leave out");
 }
 
+void add_diagnose_options(CLI::App& command, Options& options) {
+  add_number(command, "--step", options.step, std::numeric_limits<std::int64_t>::min(),
+             "The step to explain (default: the first that went wrong)");
+  add_analysis_options(command, options);
+}
+
 void add_diff_options(CLI::App& command, Options& options) {
   command.add_option("OTHER", options.other_run, "The run to compare it with")->required();
   command.add_option("PATTERN", options.pattern, "Only the names that match, such as 'act/*'");
   command.add_option("--exclude", options.exclude, "Not the names that match; may be repeated")
       ->allow_extra_args(false)
       ->type_name("PATTERN");
+  command
+      .add_option("--rename", options.rename,
+                  "Rename OTHER's names, as in 'blocks.*=h.*'; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("OLD=NEW");
+  command.add_option("--match", options.match, "Pair tensors by name, or by their order and shape")
+      ->check(CLI::IsMember({"name", "order"}));
   command.add_option("--rtol", options.rtol, "The relative tolerance (default: 1e-5)");
   command.add_option("--atol", options.atol, "The absolute tolerance (default: 1e-8)");
   add_analysis_options(command, options);
@@ -123,9 +136,9 @@ void add_commands(CLI::App& app, Options& options, Command& chosen) {
   add_show_options(add("show", show, "Show one tensor's statistics and values"), options);
   add_tail_options(add("tail", tail, "Print new records until the run ends"), options);
   add("status", status, "Show the run's state, and what is missing and why");
-  add_analysis_options(add("diagnose", diagnose, "Find the first non-finite tensor, and its cause"),
+  add_diagnose_options(add("diagnose", diagnose, "Explain the first NaN or spike, or any step"),
                        options);
-  add_diff_options(add("diff", diff, "Find the first difference between two runs"), options);
+  add_diff_options(add("diff", diff, "Find where two runs part"), options);
   add("verify", verify, "Check every checksum");
   add("recover", recover, "Store what a killed job left in shared memory");
   add_set_options(add("set", set, "Change a running job's setting from its next step on"), options);

@@ -28,6 +28,8 @@ struct Options {
   std::optional<std::uint64_t> count;
   std::string other_run;
   std::vector<std::string> exclude;
+  std::vector<std::string> rename;  ///< each is PATTERN=REPLACEMENT
+  std::string match = "name";
   std::optional<double> rtol;
   std::optional<double> atol;
 };

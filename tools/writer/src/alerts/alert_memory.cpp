@@ -14,6 +14,7 @@
 
 #include "tensortap/core/file.h"
 #include "tensortap/error.h"
+#include "tensortap/rundir/file_names.h"
 
 namespace tensortap::writer {
 namespace {
@@ -45,7 +46,7 @@ T take_bytes(std::string_view& bytes) {
 
 }  // namespace
 
-AlertMemory::AlertMemory(const std::filesystem::path& attempt) : path_(attempt / "baselines.bin") {
+AlertMemory::AlertMemory(const std::filesystem::path& attempt) : path_(attempt / files::baselines) {
   try {
     load();
   } catch (const std::exception&) {

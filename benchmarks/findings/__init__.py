@@ -1,0 +1,1 @@
+"""How often alerts, `diagnose` and `diff` are right on real training."""

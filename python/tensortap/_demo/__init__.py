@@ -1,0 +1,1 @@
+"""What `tensortap demo` shows. Each story has `show`, and `NAMES` to tell its runs by."""
