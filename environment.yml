@@ -22,6 +22,7 @@ dependencies:
   - nlohmann_json=3.12
   - xxhash=0.8
   - yaml-cpp=0.8
+  - zlib=1.3
   - zstd=1.5
   # Python packages that link the libraries above, or NumPy
   - python=3.12

@@ -56,6 +56,8 @@ macro(tensortap_find_storage_libraries)
     pkg_check_modules(zstd QUIET IMPORTED_TARGET libzstd)
   endif()
   tensortap_expect(zstd_FOUND zstd libzstd-dev zstd)
+  find_package(ZLIB QUIET)
+  tensortap_expect(ZLIB_FOUND zlib zlib1g-dev zlib)
 endmacro()
 
 # Makes tensortap::libtorch from the project's own find_package(Torch), or else from the LibTorch in

@@ -27,4 +27,5 @@ dependencies:
   - nlohmann_json=3.12
   - xxhash=0.8
   - yaml-cpp-static=0.8 # it throws, so it has to share our hidden libstdc++
+  - zlib=1.3
   - zstd=1.5

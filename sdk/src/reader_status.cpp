@@ -9,7 +9,8 @@ namespace {
 
 using detail::AttemptId;
 
-std::uint64_t count_stored(const fs::path& attempt) {
+/// The ledger and the segments may be newer than the status.
+void count_stored(const fs::path& attempt, RankStatus& status) {
   for (;;) {
     const detail::Ledger ledger = detail::read_ledger(attempt);
     std::uint64_t stored = 0;
@@ -18,7 +19,13 @@ std::uint64_t count_stored(const fs::path& attempt) {
     }
     // Otherwise an open segment may have been sealed and expired in between.
     if (ledger.generation == 0 || ledger.generation == detail::read_ledger_generation(attempt)) {
-      return stored;
+      if (ledger.refused > 0) {
+        std::uint64_t& known = status.losses[detail::refusal_reason];
+        status.dropped += ledger.refused - std::min(known, ledger.refused);
+        known = std::max(known, ledger.refused);
+      }
+      detail::reconcile(status, stored);
+      return;
     }
   }
 }
@@ -111,7 +118,7 @@ Status Reader::status() const {
   for (const AttemptId id : run_->attempts({})) {
     // The state first: once it says that the attempt has ended, the count that follows is final.
     RankStatus rank = detail::read_status(path(), id);
-    detail::reconcile(rank, count_stored(detail::attempt_folder(path(), id)));
+    count_stored(detail::attempt_folder(path(), id), rank);
     add(status, rank);
     if (!status.ranks.empty() && status.ranks.back().rank == id.rank) {
       add(rank, status.ranks.back());

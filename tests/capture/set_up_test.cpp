@@ -75,7 +75,7 @@ TEST_F(SettingUp, APathThatCannotBeWrittenOrANewerFormatIsRefused) {
   EXPECT_TRUE(contains(refusal(), "cannot write a run to " + run.string()));
   fs::remove(run);
   fs::create_directory(run);
-  detail::replace_file(run / "tensortap.json", R"({"format": 2})");
+  detail::replace_file(run / "tensortap.json", R"({"format": 3})");
   EXPECT_TRUE(contains(refusal(), "Upgrade tensortap"));
 }
 

@@ -5,6 +5,7 @@ tests/sdk/stored_runs_test.cpp reads them in C++.
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -21,6 +22,7 @@ IDENTITY = ("name", "kind", "mode", "step", "call", "rank", "attempt")
 DTYPES = """? bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32
     float64 complex32 complex64 complex128 float8_e4m3fn float8_e4m3fnuz float8_e5m2
     float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2""".split()  # noqa: SIM905
+KINDS = ["tensor", "stats", "histogram"]
 
 pytestmark = pytest.mark.parametrize("folder", sorted(HERE.glob("runs/*")), ids=lambda f: f.name)
 
@@ -78,6 +80,19 @@ def test_shards_make_their_whole_and_a_kept_call_replays(folder):
     assert replayed["output"] == "same"
 
 
+def test_a_job_resumes_it_and_leaves_its_segments_as_they_are(folder, tmp_path):
+    run = shutil.copytree(folder / "run", tmp_path / "run")
+    series = expected_of(folder)[0]["series"]
+    with tt.Recorder(run, config={"ring.size": "64KiB"}) as recorder:
+        recorder.log(series["name"], series["steps"] * series["slope"], step=series["steps"])
+    steps, values = tt.Reader(run).series(series["name"])
+    assert steps.tolist() == list(range(series["steps"] + 1))
+    assert np.array_equal(values, steps * series["slope"])
+    assert json.loads((run / "tensortap.json").read_text())["format"] == 2
+    for segment in (folder / "run").rglob("*.h5"):
+        assert (run / segment.relative_to(folder / "run")).read_bytes() == segment.read_bytes()
+
+
 def decoders_in_the_docs():
     functions = {}
     for page in ("compression.md", "statistics.md"):
@@ -93,19 +108,21 @@ def rows_by_h5py(run):
     records = {}
     for path in sorted(run.glob("rank-*/attempt-*/*.h5")):
         rank, attempt = (int(part.split("-")[1]) for part in path.parts[-3:-1])
-        kind = {"stats": "stats", "histograms": "histogram"}.get(path.name.split("-")[0], "tensor")
+        kind = {"stats": 1, "histograms": 2}.get(path.name.split("-")[0], 0)
         with h5py.File(path, "r") as file:
             commit = file["commits"][0]
             letters = file["text_bytes"][:].tobytes()
             places = file["texts"][: commit["texts"]].tolist()
             texts = {0: ""} | {id_: letters[at : at + size].decode() for id_, at, size, _ in places}
             heap = file["heap"][:].tobytes() if "heap" in file else b""
-            index = file["index"][: commit["rows"]]
+            index = file["records" if "records" in file else "index"][: commit["rows"]]
         for values in index.tolist():
             row = dict(zip(index.dtype.names, values, strict=True))
             row |= {key: texts[row[key]] for key in ("name", "mode", "shape")}
-            row |= {"kind": kind, "rank": rank, "attempt": attempt}
+            row |= {"kind": KINDS[row.get("kind", kind)], "rank": rank, "attempt": attempt}
             row["bytes"] = heap[row.get("offset", 0) :][: row.get("size", 0)]
+            if row["flags"] & 4 and not row["bytes"]:
+                row["bytes"] = np.array(row["value"], DTYPES[row["dtype"]]).tobytes()
             rows = records.setdefault(tuple(map(row.get, IDENTITY)), [])
             if rows and rows[0]["seq"] != row["seq"]:
                 assert row["flags"] & 2, "only a replacement may repeat an identity"
@@ -124,6 +141,7 @@ def decoded(row, docs):
         lambda: docs["decode_bf16"](payload),
         lambda: docs["decode_fp16"](payload).astype(np.float32),
         lambda: docs["decode_mx8"](payload, length // 4).astype(np.float32),
+        lambda: docs["unrotate"](pyarrow.decompress(payload, length, "zstd"), DTYPES[row["dtype"]]),
     ]
     return decoders[row["encoding"]]().tobytes()
 

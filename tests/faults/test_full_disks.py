@@ -98,11 +98,15 @@ def room_is_kept_for_checkpoints(folder):
     config = SMALL | {"store.min_free": "12MiB"}
     with pytest.warns(tt.CaptureWarning, match="store.min_free"):
         with tt.Recorder(run, config=config) as recorder:
-            log_until_dropped(recorder, run, 0)
-            (folder / "checkpoint").write_bytes(bytes(12 * MIB - 65536))
-    assert tt.Reader(run).status().stored > 0
-    for ring in rings_of(run):
-        ring.unlink()
+            step = log_until_dropped(recorder, run, 0)
+            assert "store.min_free" in problem(run)
+            (folder / "checkpoint").write_bytes(bytes(11 * MIB))
+            recorder.log("loss", 2.0, step=step)
+            recorder.log("x", np.full(4096, np.nan), step=step)
+    status, reader = ended(run), tt.Reader(run)
+    assert (status.stored, status.losses, rings_of(run)) == (step, {"low_disk": 2}, [])
+    assert reader.series("loss")[1].tolist() == [2]
+    assert [(gap.name, gap.first_step, gap.count) for gap in reader.gaps()] == [("x", step - 1, 2)]
 
 
 def shared_memory_is_small(folder):

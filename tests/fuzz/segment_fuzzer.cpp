@@ -52,6 +52,7 @@ std::vector<File> make_run(const fs::path& run) {
   piece.series = detail::Series::histograms;
   attempt.append(piece);
   attempt.writer().seal();
+  attempt.stats("x", 3, ramp(2, 0));
   attempt.tensor("x", 3, {1}, {.mode = "validate"});
   attempt.commit();
 
@@ -93,6 +94,12 @@ void mend_checksums(const detail::LedgerEntry& segment, std::string& bytes) {
   const auto sign = [](auto& stored) { stored.checksum = XXH3_64bits(&stored, sizeof stored - 8); };
   mend<detail::Locator>(bytes, 0, sizeof(detail::Locator), sign);
   mend<detail::Commit>(bytes, at.commits, sizeof(detail::Commit), sign);
+  if (segment.commit.has(detail::Commit::compact)) {
+    using Head = std::array<std::uint64_t, 2>;
+    mend<Head>(bytes, at.index, sizeof(Head),
+               [&](Head& head) { head[1] = hash(at.index, sizeof head, head[0], 0); });
+    return;
+  }
   for (std::uint64_t i = 0; i < segment.commit.used.texts; ++i) {
     constexpr std::size_t size = sizeof(detail::TextRow);
     mend<detail::TextRow>(bytes, at.texts + (i * size), size, [&](detail::TextRow& text) {

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -162,14 +163,15 @@ def test_output_that_cannot_be_written_is_an_error(run):
     assert b"No space left" in result.stderr
 
 
-def test_ls_gives_the_shape_of_a_name_whose_latest_rows_are_cut_off(tmp_path):
+def test_ls_gives_the_shape_of_a_name_whose_latest_rows_are_damaged(tmp_path):
     with open_recorder(tmp_path, [tt.StatsListener("act/*")]) as recorder:
         for step in range(8000):
             with recorder.step(step):
                 tt.tap("early" if step < 7999 else "late", torch.ones(2, 3))
-    last = max(tmp_path.rglob("stats-*.h5"))
-    assert last.with_suffix(".idx").exists()  # which goes on listing what the segment has lost
-    os.truncate(last, last.stat().st_size - 1000)
+    (segment,) = tmp_path.rglob("stats-*.h5")
+    with h5py.File(segment) as file:
+        _, last_chunk = file["records"].id.read_direct_chunk((4096,))
+    flip_a_bit(tmp_path, "stats-*.h5", last_chunk)
     assert [(row["dtype"], row["shape"]) for row in report("ls", tmp_path)] == [
         ("float32", [2, 3]),
         (None, None),

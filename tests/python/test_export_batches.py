@@ -3,6 +3,7 @@
 import shutil
 from operator import itemgetter
 
+import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -91,15 +92,13 @@ def test_charts_show_what_series_gives(run, tmp_path):
         assert points == list(zip(steps, np.float32(values), strict=True))
 
 
-def test_damage_in_a_batch_costs_only_its_own_record(run, tmp_path, capsys):
+def test_damage_costs_only_the_records_of_its_chunk(run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
-    record = next(
-        each
-        for each in tt.Reader(run).follow("act/b", from_start=True)
-        if (each.step, each.call) == (40, 1)
-    )
-    flip_a_bit(copy, "*.h5", np.int64(record.ns_since_epoch).tobytes())
+    (segment,) = copy.glob("rank-0/attempt-1/stats-*.h5")
+    with h5py.File(segment) as file:
+        _, chunk = file["records"].id.read_direct_chunk((0,))
+    flip_a_bit(copy, "*.h5", chunk)
     assert export(copy, tmp_path / "x.parquet") == 1
-    assert "(1 skipped for damage)" in capsys.readouterr().out
-    spared = [row for row in expected_rows() if row[:3] != ("act/b", 40, 1)]
+    assert "(4 skipped for damage)" in capsys.readouterr().out
+    spared = [row for row in expected_rows() if row[0] == "loss" or row[1] < RESUMED_AT]
     assert rows_in(tmp_path / "x.parquet") == spared

@@ -3,11 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <fstream>
 #include <random>
 
+#include "support/flip_bits.h"
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
+#include "tensortap/storage/ledger.h"
 
 namespace tensortap::testing {
 namespace {
@@ -156,7 +157,7 @@ class OverviewTest : public ::testing::Test {
     return found;
   }
   [[nodiscard]] Overview fresh(const char* stat = "absmax") const {
-    return Overviewer(reader).overview("*", stat, {}, 32);
+    return Overviewer(reader).overview("*", stat, {}, 6);
   }
 
   TempFolder folder;
@@ -167,15 +168,15 @@ class OverviewTest : public ::testing::Test {
 
 TEST_F(OverviewTest, AFirstLookScansOnlyTheOpenSegmentAndALaterOneOnlyNewRows) {
   fill(attempt, 0, 1500);
-  const Overview first = viewer.overview("*", "absmax", {}, 32);
+  const Overview first = viewer.overview("*", "absmax", {}, 6);
   EXPECT_EQ(first.names, (std::vector<std::string>{"z", "a", "m"}));
-  EXPECT_EQ(first.width, 64U);
+  EXPECT_EQ(first.width, 256U);
   EXPECT_EQ((cells_of(first)[{"a", 768}]), (Cell{1, 1e9F}));
   EXPECT_EQ(first.rows_scanned, 4500U % 2048);
   fill(attempt, 1500, 1510);
-  EXPECT_EQ(viewer.overview("*", "absmax", {}, 32).rows_scanned, 30U);
-  EXPECT_EQ(viewer.overview("*", "absmax", {}, 32).rows_scanned, 0U);
-  EXPECT_EQ(viewer.overview("[am]", "absmax", {}, 32).names, (std::vector<std::string>{"a", "m"}));
+  EXPECT_EQ(viewer.overview("*", "absmax", {}, 6).rows_scanned, 30U);
+  EXPECT_EQ(viewer.overview("*", "absmax", {}, 6).rows_scanned, 0U);
+  EXPECT_EQ(viewer.overview("[am]", "absmax", {}, 6).names, (std::vector<std::string>{"a", "m"}));
 }
 
 TEST_F(OverviewTest, EachStatisticIsTheSameWithoutSummariesOrWithDamagedOnes) {
@@ -187,28 +188,39 @@ TEST_F(OverviewTest, EachStatisticIsTheSameWithoutSummariesOrWithDamagedOnes) {
     summarised[stat] = cells_of(fresh(stat));
   }
   const Cells expected = cells_of(fresh());
-  const fs::path index = files(".idx").front();
-  std::fstream file(index, std::ios::in | std::ios::out | std::ios::binary);
+  const fs::path segment = files(".h5").front();
+  // The summary is the last of the tables, and the commits follow them.
+  const std::uint64_t end = detail::describe_segment(segment).value().locator.offsets.commits;
   int noticed = 0;
-  for (std::streamoff at = 1; at < static_cast<std::streamoff>(fs::file_size(index)); at += 97) {
-    const auto flip = [&] {
-      const int byte = file.seekg(-at, std::ios::end).get();
-      file.seekp(-at, std::ios::end).put(static_cast<char>(byte ^ 0x40)).flush();
-    };
-    flip();
+  for (std::uint64_t at = end - 400; at < end; at += 7) {
+    flip(segment, at, 0x40);
     const Overview overview = fresh();
     ASSERT_EQ(cells_of(overview), expected) << at;
     noticed += overview.rows_scanned > 0 ? 1 : 0;
-    flip();
+    flip(segment, at, 0x40);
   }
   EXPECT_GT(noticed, 3);
-  for (const fs::path& each : files(".idx")) fs::remove(each);
-  for (const auto& [stat, cells] : summarised) EXPECT_EQ(cells_of(fresh(stat)), cells) << stat;
+
+  const TempFolder other;
+  StoredAttempt unsealed(other.path());
+  fill(unsealed, 0, 1365);
+  for (const auto& [stat, cells] : summarised) {
+    EXPECT_EQ(cells_of(Overviewer(Reader(other.path())).overview("*", stat, {}, 6)), cells) << stat;
+  }
+}
+
+TEST_F(OverviewTest, ASummaryLeavesOutWhatWasReplaced) {
+  for (int step = 0; step < 600; ++step) {
+    attempt.stats("a", step, {NAN, 1e9F});
+    attempt.stats("a", step, {2}, {.replaces = true});
+  }
+  attempt.finish();
+  EXPECT_EQ(fresh().rows_scanned, 0U);
+  for (const auto& [place, cell] : cells_of(fresh())) EXPECT_EQ(cell, (Cell{2, 2}));
 }
 
 TEST_F(OverviewTest, ALostSegmentIsCountedAndTheRestShown) {
   fill(attempt, 0, 1500);
-  fs::remove(files(".idx").front());
   fs::remove(files(".h5").front());
   const Overview overview = fresh();
   EXPECT_EQ(overview.faults, 1U);
@@ -251,7 +263,7 @@ TEST_F(OverviewTest, NothingIsRememberedOfAnOverwrittenRun) {
 
 TEST_F(OverviewTest, ItFollowsThinningAndKeepsTheSpike) {
   const TempFolder other;
-  StoredAttempt limited(other.path(), 0, {.max_size = 400'000, .min_free = 0});
+  StoredAttempt limited(other.path(), 0, {.max_size = 70'000, .min_free = 0});
   const Reader thinned(other.path());
   const Overviewer following(thinned);
   Cells cells;

@@ -1,9 +1,11 @@
 // Random runs, whose every answer is compared with a plain list of what was stored.
 #include <gtest/gtest.h>
 
+#include <cstring>
 #include <random>
 #include <set>
 
+#include "support/flip_bits.h"
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
 #include "tensortap/core/stat_field.h"
@@ -11,6 +13,7 @@
 #include "tensortap/sdk/curves.h"
 #include "tensortap/sdk/scan.h"
 #include "tensortap/sdk/survey.h"
+#include "tensortap/storage/ledger.h"
 
 namespace tensortap::testing {
 namespace {
@@ -159,17 +162,23 @@ class ReaderModel : public ::testing::TestWithParam<unsigned> {
   Reader reader{folder.path()};
 };
 
-TEST_P(ReaderModel, AnswersAreTheSameWithGoodDamagedOrMissingIndexes) {
+TEST_P(ReaderModel, AnswersAreTheSameWithGoodOrDamagedIndexes) {
   expect_answers(reader, model);
-  std::mt19937 random(GetParam());
   int indexes = 0;
   for (const auto& file : fs::recursive_directory_iterator(folder.path())) {
-    if (file.path().extension() != ".idx") continue;
-    std::string bytes = detail::read_file(file).value();
-    for (int i = 0; i < 8; ++i) bytes[random() % bytes.size()] ^= 4;
-    if (++indexes % 3 == 0) bytes.resize(indexes % 2 == 0 ? bytes.size() / 2 : 0);
-    detail::overwrite_file(file, bytes);
-    fs::resize_file(file, bytes.size());
+    if (file.path().extension() != ".h5") continue;
+    const auto segment = detail::describe_segment(file);
+    if (!segment || !segment->commit.has(detail::Commit::compact)) continue;
+    // The directory's words: its own two, two more, the records' four and three for each chunk,
+    // and the four of the curves, whose first chunk's offset follows.
+    const std::string bytes = detail::read_file(file).value();
+    const auto word = [&](std::uint64_t place) {
+      std::uint64_t value = 0;
+      std::memcpy(&value, &bytes.at(segment->locator.offsets.index + (8 * place)), sizeof value);
+      return value;
+    };
+    flip(file, word(12 + (3 * word(7))) + 9, 4);
+    ++indexes;
   }
   ASSERT_GE(indexes, 3);
   expect_answers(reader, model);

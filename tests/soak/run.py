@@ -13,57 +13,88 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import tensortap as tt
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "faults"))
+import curves
 import pattern
+
+
+class ThreadedTrainer(pattern.Trainer):
+    """Records as fast as it can from several threads, through a ring that fills."""
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def begin_closing(self):
+        self.process.stdin.write("\n")
+        self.process.stdin.flush()
+
+
+def start_trainer(run, chance):
+    """A trainer, and how many of its writers to kill. Small segments are compacted often."""
+    config = {"ring.block_timeout": "100s", "writer.memory_limit": "1MiB"}
+    if chance.random() < 0.5:
+        config["ring.size"] = chance.choice(["64KiB", "256KiB", "4MiB"])
+        config["ring.on_full"] = chance.choice(["block", "block", "drop"])
+        return ThreadedTrainer(run, chance.randint(1, 4), config=config), chance.randint(0, 3)
+    config["store.max_size"] = chance.choice([None, "200KiB", "300KiB", "1MiB"])
+    return curves.Trainer(run, config), chance.randint(0, 100)
+
+
+def kill_writer(writer, counts):
+    try:
+        # Only compaction and the sync of a sealed segment have threads of their own.
+        busy = len(os.listdir(f"/proc/{writer}/task")) > 1
+        pattern.kill(writer)
+    except (FileNotFoundError, ProcessLookupError):
+        return
+    counts.update(writer=1, writer_while_compacting_or_syncing=busy)
 
 
 def kills(folder, arguments):
     """Kills writers, trainers and both at random moments, and checks every record."""
     chance = random.Random(arguments.seed)
     counts = collections.Counter()
-    while counts["writer"] + counts["trainer"] + counts["both"] < arguments.kills:
-        config = {
-            "ring.size": chance.choice(["64KiB", "256KiB", "4MiB"]),
-            "ring.on_full": chance.choice(["block", "block", "drop"]),
-            "ring.block_timeout": "100s",
-        }
+    run = folder / "run"
+    while (left := arguments.kills - counts["writer"] - counts["trainer"] - counts["both"]) > 0:
         ending = chance.choice(["trainer", "trainer", "both", "close"])
-        with pattern.Trainer(folder / "run", chance.randint(1, 4), config=config) as trainer:
-            for _ in range(chance.randint(0, 3)):
-                time.sleep(chance.uniform(0, 0.01))
-                pattern.kill(pattern.writer_of(trainer.run))
-                counts["writer"] += 1
+        trainer, writer_kills = start_trainer(run, chance)
+        with trainer:
+            for _ in range(min(writer_kills, left)):
+                writer = pattern.writer_of(run)
+                time.sleep(chance.uniform(0, 0.02))
+                kill_writer(writer, counts)
             time.sleep(chance.uniform(0, 0.02))
             if ending == "both":
                 trainer.kill_with_writer()
-            elif ending == "close":
-                # So that some kills fall inside sealing and clean-up.
-                writer = pattern.writer_of(trainer.run)
-                trainer.process.stdin.write("\n")
-                trainer.process.stdin.flush()
-                time.sleep(chance.uniform(0, 0.004))
-                try:
-                    os.kill(writer, signal.SIGKILL)
-                    counts["writer"] += 1
-                except ProcessLookupError:
-                    pass
+            elif ending == "trainer":
+                trainer.kill()
+            else:
+                # So that some kills fall inside the last compaction and the clean-up.
+                writer = pattern.writer_of(run)
+                trainer.begin_closing()
+                time.sleep(chance.uniform(0, 0.01))
+                kill_writer(writer, counts)
                 trainer.finish()
         counts[ending] += 1
         if ending != "close":
             # A trainer that died between two writers has left its ring too.
-            pattern.ended(trainer.run)
-            if pattern.rings_of(trainer.run):
+            pattern.ended(run)
+            if pattern.rings_of(run):
                 counts["recovered"] += 1
-                assert pattern.command("recover", trainer.run).returncode == 0
+                assert pattern.command("recover", run).returncode == 0
         status = trainer.check()
         assert status.state == ("finished" if ending == "close" else "crashed")
-        assert pattern.command("verify", trainer.run).returncode == 0
+        assert pattern.command("verify", run).returncode == 0
         counts.update(stored=status.stored, dropped=status.dropped, abandoned=status.abandoned)
-        shutil.rmtree(trainer.run)
-    return f"nothing lost or doubled: {dict(counts)}"
+        for gap in tt.Reader(run).gaps():
+            counts[gap.reason] += gap.count if gap.reason in ("expired", "thinned") else 0
+        shutil.rmtree(run)
+    return f"nothing lost or doubled: {dict(+counts)}"
 
 
 def large(folder, _):
@@ -85,8 +116,6 @@ def usage(pid):
 
 def long(folder, arguments):
     """Many steps, each with a number, statistics and now and then a tensor."""
-    import torch
-
     run, samples = folder / "run", []
     listeners = [tt.StatsListener("act/x"), tt.TensorListener("act/x", every=10)]
     tensor = torch.ones(16)

@@ -1,7 +1,6 @@
-#include <fcntl.h>
 #include <gtest/gtest.h>
-#include <unistd.h>
 
+#include "support/flip_bits.h"
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
 #include "tensortap/reader.h"
@@ -14,14 +13,6 @@ namespace fs = std::filesystem;
 using detail::Series;
 
 constexpr std::array<const char*, 2> names{"alpha", "beta"};
-
-void flip(const fs::path& file, std::uint64_t offset, unsigned bits) {
-  const detail::Fd fd = detail::open_file(file, O_RDWR);
-  unsigned char byte = 0;
-  ASSERT_EQ(::pread(fd.get(), &byte, 1, static_cast<off_t>(offset)), 1);
-  byte ^= bits;
-  ASSERT_EQ(::pwrite(fd.get(), &byte, 1, static_cast<off_t>(offset)), 1);
-}
 
 /// A first attempt of other values lies under the one that is damaged, so that an answer from an
 /// older record shows as a wrong one.
@@ -85,8 +76,8 @@ class Damage : public ::testing::Test {
   int steps = 0;
 };
 
-TEST_F(Damage, AFlipInAnyByteOfARowOrPayloadCostsThatRecordAlone) {
-  fill(2, 100);
+TEST_F(Damage, AFlipInAnyByteOfAPlainRowOrPayloadCostsThatRecordAlone) {
+  fill(2, 100, false);
   for (const Series series : {Series::tensors, Series::stats}) {
     const detail::Offsets at = entry(series).locator.offsets;
     std::vector<std::uint64_t> offsets;
@@ -145,16 +136,19 @@ TEST_F(Damage, TruncationCostsWhatWasCutOff) {
   EXPECT_EQ(unreadable(Kind::tensor), 2);
   EXPECT_NE(report().find("truncated"), std::string::npos);
 
-  const fs::path stats = file(Series::stats);
-  fs::resize_file(stats, fs::file_size(stats) - 300);
-  EXPECT_EQ(unreadable(Kind::stats), 4);  // three rows, and one that they may have had a call of
-  EXPECT_THROW((void)Reader(run.path()).series("alpha", "max"), DamageError);
-  EXPECT_EQ(Reader(run.path()).series("alpha", "max", {.stop = 8}).steps.size(), 8U);
-
   for (const std::uintmax_t size : {8000U, 4200U, 100U, 0U}) {
     fs::resize_file(tensors, size);
     EXPECT_EQ(unreadable(Kind::tensor), 20) << size;
   }
+}
+
+TEST_F(Damage, TruncationOfPlainStatisticsCostsWhatWasCutOff) {
+  fill(10, 100, false);
+  const std::uint64_t end = entry(Series::stats).locator.offsets.index + (20 * sizeof(detail::Row));
+  fs::resize_file(file(Series::stats), end - 300);
+  EXPECT_EQ(unreadable(Kind::stats), 4);  // three rows, and one that they may have had a call of
+  EXPECT_THROW((void)Reader(run.path()).series("alpha", "max"), DamageError);
+  EXPECT_EQ(Reader(run.path()).series("alpha", "max", {.stop = 8}).steps.size(), 8U);
 }
 
 TEST_F(Damage, AMissingSegmentIsNoticedEvenIfItIsTheLast) {
@@ -185,7 +179,7 @@ TEST_F(Damage, WithoutTheLedgerAHoleBetweenSegmentsIsStillNoticed) {
 
 TEST_F(Damage, AFollowerRaisesAndGoesOn) {
   fill(9, 3);
-  fs::remove(file(Series::stats, 1));
+  fs::remove(file(Series::tensors, 1));
   flip(file(Series::tensors), entry(Series::tensors).locator.offsets.heap, 1);
   flip(file(Series::tensors, 2), entry(Series::tensors, 2).locator.offsets.index + 8, 1);
   Follower follower = Reader(run.path()).follow("*", {.attempt = 1}, true);

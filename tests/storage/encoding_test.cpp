@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -171,12 +172,34 @@ TEST(Encoding, DeclinesWhatItWouldRuinOrNotShrink) {
   EXPECT_EQ(round_trip(Encoding::zstd, zeros), zeros) << "after a frame was abandoned";
 }
 
+TEST(Encoding, ExponentsKeepEveryBitAndComeCloseToTheirEntropy) {
+  std::mt19937 random(0);
+  std::normal_distribution<float> normal(0, 0.02F);
+  std::vector<std::uint16_t> weights(150'001);  // bfloat16, in two chunks
+  for (auto& weight : weights) weight = std::bit_cast<std::uint32_t>(normal(random)) >> 16U;
+  const auto bytes = std::as_bytes(std::span(weights));
+  EXPECT_EQ(best_encoding(Encoding::zstd, DType::bfloat16, bytes), Encoding::exponents);
+  EXPECT_EQ(best_encoding(Encoding::zstd, DType::int16, bytes), Encoding::zstd);
+  // A normal value's exponent has 2.55 bits of entropy.
+  EXPECT_LT(encoded(Encoding::exponents, weights, DType::bfloat16).size() * 8,
+            weights.size() * 10.65);
+
+  std::iota(weights.begin(), weights.begin() + 65536, 0);
+  for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32, DType::float64}) {
+    weights.resize(weights.size() * 2 / element_size(dtype) * element_size(dtype) / 2);
+    EXPECT_EQ(round_trip(Encoding::exponents, weights, dtype), weights);
+  }
+  for (std::size_t i = 768; i < weights.size(); ++i) weights[i] = weights[i - 768];
+  EXPECT_EQ(best_encoding(Encoding::zstd, DType::bfloat16, std::as_bytes(std::span(weights))),
+            Encoding::zstd);
+}
+
 TEST(Encoding, MalformedBytesAreDamage) {
   std::vector<float> values(100, 1.0F);
   values[3] = infinity;
   Bytes elements(400);
   for (const Encoding encoding :
-       {Encoding::zstd, Encoding::bf16, Encoding::fp16, Encoding::mx8_e4m3}) {
+       {Encoding::zstd, Encoding::exponents, Encoding::bf16, Encoding::fp16, Encoding::mx8_e4m3}) {
     Bytes bytes = encoded(encoding, values);
     for (std::size_t size = 0; size < bytes.size(); ++size) {
       EXPECT_THROW(decode(encoding, DType::float32, {bytes.data(), size}, elements), DamageError);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <functional>
 #include <new>
 #include <set>
 
@@ -32,6 +33,8 @@ struct Plan {
 thread_local Plan plan;
 thread_local bool replaying = false;
 thread_local int syncs = 0;
+thread_local int sync_error = 0;
+thread_local std::function<bool()> read_is_stale;
 
 bool change_fails() {
   if (plan.failure != Failure::one_change && plan.failure != Failure::every_later_change) {
@@ -71,7 +74,16 @@ int ftruncate(int fd, off_t size) noexcept {
 }
 int fdatasync(int /*fd*/) {
   ++syncs;
-  return change_fails() ? -1 : 0;
+  errno = sync_error;
+  return sync_error != 0 || change_fails() ? -1 : 0;
+}
+ssize_t pread(int fd, void* bytes, std::size_t size, off_t offset) {
+  auto is_stale = std::exchange(read_is_stale, nullptr);
+  const bool stale = is_stale && is_stale();
+  read_is_stale = std::move(is_stale);
+  if (!stale) return ::syscall(SYS_pread64, fd, bytes, size, offset);
+  errno = ESTALE;
+  return -1;
 }
 
 }  // extern "C"
@@ -99,6 +111,9 @@ class Replay {
  public:
   Replay(fs::path folder, const detail::StoreOptions& options, const Pieces& pieces)
       : folder_(std::move(folder)), options_(options), pieces_(pieces) {}
+
+  /// Called between the commits, where no fault strikes.
+  std::function<void()> on_commit = [] {};
 
   /// Whether it got to the end.
   bool run(Plan faults) {
@@ -129,7 +144,10 @@ class Replay {
       for (std::size_t i = released_; i < end; ++i) writer.append(i, pieces_[i]);
       writer.commit();
       released_ = end;
-      promised_ = writer.stored();
+      promised_ = writer.stored() + writer.refused();
+      const Plan faults = std::exchange(plan, {});
+      on_commit();
+      plan = faults;
     }
     writer.seal();
   }
@@ -163,7 +181,7 @@ class Faults : public ::testing::Test {
     ASSERT_TRUE(verification.damage.empty()) << verification.damage[0].what;
     std::uint64_t accounted = verification.records;
     for (const Gap& gap : reader.gaps()) accounted += gap.count;
-    ASSERT_EQ(accounted, reader.status().stored);
+    ASSERT_EQ(accounted, reader.status().stored + reader.status().dropped);
     ASSERT_GE(accounted, at_least);
     ASSERT_LE(accounted, records);
     for (const std::int64_t step : reader.steps("t")) {
@@ -173,7 +191,7 @@ class Faults : public ::testing::Test {
     }
   }
 
-  /// Returns the store's files, which must all be listed, sealed, trimmed and indexed.
+  /// Returns the store's files, which must all be listed, sealed, and trimmed or compacted.
   std::set<fs::path> expect_tidy() const {
     std::set<fs::path> expected{attempt.folder() / "ledger"};
     for (const auto& entries : detail::read_ledger(attempt.folder()).entries) {
@@ -183,8 +201,7 @@ class Faults : public ::testing::Test {
         EXPECT_EQ(entry.state, detail::SegmentState::sealed);
         EXPECT_EQ(fs::file_size(file), detail::file_size(entry.locator, entry.commit.used));
         expected.insert(file);
-        if (entry.commit.used.rows < 1024) continue;
-        expected.insert(attempt.folder() / detail::name_index_file_name(entry.locator));
+        EXPECT_NE(entry.commit.has(detail::Commit::compact), holds_bulk(entry.locator.series));
       }
     }
     std::set<fs::path> files;
@@ -207,10 +224,8 @@ class Faults : public ::testing::Test {
         EXPECT_GT(n, 20);
         return;
       }
-      if (!finished) {
-        expect_sound(replay.promised());
-        ASSERT_TRUE(replay.run({}));
-      }
+      expect_sound(finished ? records : replay.promised());
+      ASSERT_TRUE(replay.run({}));
       expect_sound(records);
       for (const fs::path& file : expect_tidy()) fs::remove(file);
     }
@@ -223,18 +238,18 @@ class Faults : public ::testing::Test {
 };
 
 TEST_F(Faults, EachFailedChangeLosesAndDoublesNothing) {
-  add_steps(2, 1100, 520);
+  add_steps(2, 1100, 20);
   fail_every_n(Failure::one_change, {.fsync = true, .min_free = 0});
 }
 
 TEST_F(Faults, AKillAtEachChangeLosesAndDoublesNothing) {
-  add_steps(2, 1100, 520);
+  add_steps(2, 1100, 20);
   fail_every_n(Failure::every_later_change, {.min_free = 0});
 }
 
 TEST_F(Faults, AKillAtEachChangeOfExpiryAndThinningKeepsTheBooksExact) {
   add_steps(1, 12000, 260);
-  fail_every_n(Failure::every_later_change, {.max_size = 72'000, .min_free = 0});
+  fail_every_n(Failure::every_later_change, {.max_size = 8'000, .min_free = 0});
   std::set<std::string> reasons;
   for (const Gap& gap : Reader(run.path()).gaps()) reasons.insert(gap.reason);
   EXPECT_EQ(reasons, (std::set<std::string>{"expired", "thinned"}));
@@ -242,12 +257,84 @@ TEST_F(Faults, AKillAtEachChangeOfExpiryAndThinningKeepsTheBooksExact) {
 
 TEST_F(Faults, EachFailedAllocationLosesAndDoublesNothing) {
   add_steps(1, 1100, 1);
-  fail_every_n(Failure::one_allocation, {.min_free = 0});
+  fail_every_n(Failure::one_allocation, {.min_free = 0}, 2);
 }
 
 TEST_F(Faults, FailedAllocationsInExpiryAndThinningKeepTheBooksExact) {
   add_steps(1, 12000, 260);
-  fail_every_n(Failure::one_allocation, {.max_size = 72'000, .min_free = 0}, 31);
+  fail_every_n(Failure::one_allocation, {.max_size = 8'000, .min_free = 0}, 61);
+}
+
+TEST_F(Faults, AKillAtEachChangeOfCompactionCostsALiveFollowerNothing) {
+  // Each seal joins the new rows to the compact segment.
+  constexpr int steps = 18;
+  for (int step = 0; step < steps; ++step) pieces.push_back(attempt.stats_piece("s", step, {1}));
+  records = steps;
+  const Pieces first(pieces.begin(), pieces.begin() + 9);
+  for (std::int64_t n = 0; !HasFailure(); ++n) {
+    SCOPED_TRACE(n);
+    Follower follower = Reader(run.path()).follow("s");
+    std::int64_t followed = 0;
+    const auto follow = [&] {
+      while (const auto record = follower.next(std::chrono::seconds(0))) {
+        EXPECT_EQ(record->step, followed++);
+      }
+    };
+    Replay(attempt.folder(), {.min_free = 0}, first).run({});
+    Replay replay(attempt.folder(), {.min_free = 0}, pieces);
+    replay.on_commit = [&] { followed < 12 ? follow() : void(); };
+    replay.run({Failure::every_later_change, n});
+    const bool reached = replay.reached_the_fault();
+    expect_sound(replay.promised());
+    if (n % 2 == 0) follow();
+    ASSERT_TRUE(replay.run({}));
+    follow();
+    EXPECT_EQ(followed, steps);
+    for (const fs::path& file : expect_tidy()) fs::remove(file);
+    if (reached) continue;
+    EXPECT_GT(n, 40);
+    return;
+  }
+}
+
+TEST_F(Faults, AScanOutlivesAStaleFileWhetherOrNotItWasCompactedMeanwhile) {
+  std::vector<std::int64_t> steps;
+  for (const bool compacted : {false, true}) {
+    bool reached = true;
+    for (int n = 0; reached; ++n) {
+      for (int i = 0; i < (n == 0 ? 1100 : 1); ++i) {
+        attempt.stats("s", steps.emplace_back(std::ssize(steps)), {1});
+      }
+      attempt.commit();
+      int reads = 0;
+      read_is_stale = [&] {
+        if (reads++ != n) return false;
+        if (compacted) attempt.writer().seal();
+        return true;
+      };
+      EXPECT_EQ(Reader(run.path()).series("s", "max").steps, steps) << compacted << n;
+      read_is_stale = nullptr;
+      reached = reads > n;
+      EXPECT_TRUE(reached || n > 5);
+    }
+  }
+}
+
+TEST_F(Faults, ASyncThatFailsAtSealingIsReportedAndNothingIsRemoved) {
+  attempt.tensor("t", 0, {1, 2});
+  attempt.stats("s", 0, {1});
+  sync_error = EDQUOT;
+  attempt.writer().seal();
+  sync_error = 0;
+  EXPECT_NE(attempt.writer().warnings().late_error.find("quota"), std::string::npos);
+  EXPECT_TRUE(fs::exists(attempt.folder() / "stats-000000.h5"));
+  EXPECT_TRUE(Reader(run.path()).stats("s", 0));
+}
+
+TEST_F(Faults, AKillAtEachChangeCountsWhatALowDiskRefusesOnce) {
+  add_steps(3, 1100, 2);
+  fail_every_n(Failure::every_later_change, {.min_free = std::uint64_t{1} << 62U});
+  EXPECT_EQ(Reader(run.path()).status().losses.at("low_disk"), 3U);
 }
 
 TEST_F(Faults, OnlyFsyncSyncsAndThenAroundEachCommitRecord) {

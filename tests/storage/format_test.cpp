@@ -43,15 +43,17 @@ TEST(Format, PlainHdf5ReadsALiveAndASealedSegment) {
   attempt.commit();
   for (const bool sealed : {false, true}) {
     if (sealed) attempt.finish();
-    const fs::path stats = attempt.folder() / "stats-000000.h5";
+    const std::string number = sealed ? "-000001.h5" : "-000000.h5";
+    const char* rows = sealed ? "records" : "index";
+    const fs::path stats = attempt.folder() / ("stats" + number);
     EXPECT_EQ(field(stats, "commits", "rows", 1), 3);
     EXPECT_EQ(field(stats, "commits", "last_step", 0), 42);
-    EXPECT_EQ(field(stats, "commits", "flags", 0), sealed ? 1 : 0);
+    EXPECT_EQ(field(stats, "commits", "flags", 0), sealed ? 17 : 0);
     for (const auto& [name, value] :
          {std::pair("step", 42), {"count", 4}, {"zero", 1}, {"max", 6}, {"mean", 3}}) {
-      EXPECT_EQ(field(stats, "index", name, 2), value) << name;
+      EXPECT_EQ(field(stats, rows, name, 2), value) << name;
     }
-    EXPECT_EQ(field(attempt.folder() / "values-000000.h5", "index", "value", 2), 0.25);
+    EXPECT_EQ(field(attempt.folder() / ("values" + number), rows, "value", 2), 0.25);
 
     const fs::path tensors = attempt.folder() / "tensors-000000.h5";
     EXPECT_EQ(field(tensors, "index", "call", 1), 7);
@@ -67,7 +69,7 @@ TEST(Format, PlainHdf5ReadsALiveAndASealedSegment) {
   }
 }
 
-TEST(Format, TheMemoryLimitBoundsWhatSealingHasToIndex) {
+TEST(Format, TheMemoryLimitBoundsWhatCompactionHoldsAtOnce) {
   const TempFolder run;
   StoredAttempt attempt(run.path(), 0, {.memory_limit = 1 << 20, .min_free = 0});
   for (int step = 0; step < 5000; ++step) attempt.stats("x", step, {1});

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "history/replacements.h"
-#include "tensortap/core/glob.h"
+#include "tensortap/storage/vanished_error.h"
 
 namespace tensortap::detail {
 namespace {
@@ -20,20 +20,6 @@ std::uint64_t seq_of(const Item& item) {
 std::uint64_t row_of(const Item& item) {
   const auto* found = std::get_if<FoundRow>(&item);
   return found != nullptr ? found->number : std::get<Fault>(item).row;
-}
-
-bool is_wanted(const Item& item, const Selection& selection, std::optional<Kind> kind) {
-  const auto matches = [&](const auto& name, const auto& mode, std::optional<std::uint32_t> call) {
-    return (!name || glob_match(selection.pattern, *name)) &&
-           (!mode || !selection.mode || *mode == *selection.mode) &&
-           (!call || !selection.call || call == selection.call);
-  };
-  if (const auto* fault = std::get_if<Fault>(&item)) {
-    return matches(fault->name, fault->mode, fault->call);
-  }
-  const auto& [segment, row, number] = std::get<FoundRow>(item);
-  return !row.has(Row::partial) && (!kind || kind_of(segment->series(), row) == *kind) &&
-         matches(segment->texts().text(row.name), segment->texts().text(row.mode), row.call);
 }
 
 void drop_hidden(AttemptView& view, std::deque<Item>& items) {
@@ -60,7 +46,7 @@ void drop_hidden(AttemptView& view, std::deque<Item>& items) {
 /// The next rows of one series.
 struct AttemptTail::Chunk {
   Series series = Series::values;
-  std::vector<Item> items;
+  std::vector<Item> items{};
   std::size_t taken = 0;
   std::uint64_t end_row = 0;
   bool more = false;     // the series has more, which may come before the other series' rows
@@ -73,14 +59,19 @@ AttemptTail::AttemptTail(std::filesystem::path run, AttemptId id)
     : run_(std::move(run)), id_(id), folder_(attempt_folder(run_, id)) {}
 
 void AttemptTail::skip_to_end() {
-  const Ledger ledger = read_ledger(folder_);
-  for (const Series series : every_series) {
-    if (ledger.of(series).empty()) continue;
-    const LedgerEntry& last = ledger.of(series).back();
-    const Commit commit = latest_commit(folder_, last);
-    cursors_.at(slot_of(series)) = {last.locator.number, commit.used.rows,
-                                    last.state != SegmentState::open, commit.end_position,
-                                    commit.last_seq + 1};
+  for (;;) {
+    const Ledger ledger = read_ledger(folder_);
+    for (const Series series : every_series) {
+      if (ledger.of(series).empty()) continue;
+      const LedgerEntry& last = ledger.of(series).back();
+      const Commit commit = latest_commit(folder_, last);
+      const bool open = last.state == SegmentState::open;
+      const Bookmark end{open ? commit.begin_position : commit.end_position,
+                         open ? commit.used.rows : 0, commit.last_seq + 1};
+      cursors_.at(slot_of(series)) = {last.locator.number, end, !open};
+    }
+    // Otherwise an open segment may have been compacted in between.
+    if (ledger.generation == 0 || ledger.generation == read_ledger_generation(folder_)) return;
   }
 }
 
@@ -102,34 +93,34 @@ AttemptTail::Mark AttemptTail::read_mark(bool ended) {
   return mark;
 }
 
-const LedgerEntry* AttemptTail::locate(const std::vector<LedgerEntry>& entries, Cursor& cursor) {
+const LedgerEntry* AttemptTail::locate(const std::vector<LedgerEntry>& entries,
+                                       const Cursor& cursor) {
   const auto current = std::find_if(entries.rbegin(), entries.rend(), [&](const auto& entry) {
     return entry.locator.number == cursor.segment && entry.state != SegmentState::expired;
   });
   if (current != entries.rend() && !cursor.finished) return &*current;
   std::size_t place = current != entries.rend() ? static_cast<std::size_t>(entries.rend() - current)
-                                                : first_entry_from(entries, cursor.position);
+                                                : first_entry_from(entries, cursor.mark.position);
   while (place < entries.size() && entries[place].state == SegmentState::expired) ++place;
-  if (place == entries.size()) return nullptr;
-  cursor.segment = entries[place].locator.number;
-  cursor.row = 0;
-  cursor.finished = false;
-  cursor.position = entries[place].commit.begin_position;
-  return &entries[place];
+  return place < entries.size() ? &entries[place] : nullptr;
 }
 
-AttemptTail::Chunk AttemptTail::read_chunk(AttemptView& view, Series series) {
+AttemptTail::Chunk AttemptTail::read_chunk(AttemptView& view, Series series,
+                                           const Selection& selection) {
   Cursor& cursor = cursors_.at(slot_of(series));
   Chunk chunk;
   chunk.series = series;
   for (;;) {
     const auto ledger = view.ledger();
     const LedgerEntry* entry = locate(ledger->of(series), cursor);
-    chunk.end_row = cursor.row;
+    chunk.end_row = cursor.mark.row;
     if (entry == nullptr) return chunk;
     AttemptView::Opened opened = view.open(*entry);
     if (opened.fault) {
+      cursor.segment = entry->locator.number;
+      cursor.mark.position = entry->commit.end_position;
       cursor.finished = true;
+      chunk.end_row = cursor.mark.row = 0;
       chunk.items.emplace_back(std::move(*opened.fault));
       chunk.more = true;
       return chunk;
@@ -137,16 +128,26 @@ AttemptTail::Chunk AttemptTail::read_chunk(AttemptView& view, Series series) {
     if (!opened.segment) continue;
 
     const Commit& commit = opened.segment->commit();
-    if (cursor.row >= commit.used.rows) {
+    if (cursor.finished || cursor.segment != entry->locator.number) {
+      const auto row = cursor.mark.row_in(*opened.segment);
+      const std::uint64_t next_seq = cursor.mark.next_seq;
+      cursor = {entry->locator.number,
+                {commit.begin_position, row.value_or(0), next_seq},
+                false,
+                row ? 0 : next_seq};
+    }
+    if (cursor.mark.row >= commit.used.rows) {
+      chunk.end_row = cursor.mark.row;
       if (!commit.has(Commit::sealed)) return chunk;
       cursor.finished = true;
-      cursor.position = commit.end_position;
+      cursor.mark = {commit.end_position, 0, std::max(cursor.mark.next_seq, commit.last_seq + 1)};
       continue;
     }
-    chunk.end_row = std::min(commit.used.rows, cursor.row + rows_per_chunk);
     const auto on_row = [&](const Row& row, std::uint64_t number) {
-      const bool given = commit.has(Commit::thinned) && row.seq < cursor.next_seq;
-      if (chunk.waiting || given || view.is_cut(series, row)) return;
+      if (chunk.waiting || row.has(Row::partial) || row.seq < cursor.from_seq ||
+          view.is_cut(series, row)) {
+        return;
+      }
       chunk.items.emplace_back(FoundRow{opened.segment, row, number});
     };
     const auto on_fault = [&](const Fault& fault) {
@@ -158,7 +159,15 @@ AttemptTail::Chunk AttemptTail::read_chunk(AttemptView& view, Series series) {
         chunk.items.emplace_back(fault);
       }
     };
-    opened.segment->scan({}, on_row, on_fault, cursor.row, chunk.end_row);
+    // A compact segment costs more to open, and is never the one that a live follower waits on.
+    const std::uint64_t most = rows_per_chunk * (commit.has(Commit::compact) ? 8 : 1);
+    try {
+      const std::uint64_t end_row = opened.segment->scan(selection, on_row, on_fault,
+                                                         cursor.mark.row, commit.used.rows, most);
+      if (!chunk.waiting) chunk.end_row = end_row;
+    } catch (const VanishedError&) {
+      return {.series = series, .end_row = cursor.mark.row, .more = true};
+    }
     chunk.more = !chunk.waiting && (chunk.end_row < commit.used.rows || commit.has(Commit::sealed));
     return chunk;
   }
@@ -170,8 +179,10 @@ bool AttemptTail::poll(const Selection& selection, std::optional<Kind> kind, boo
   const Mark mark = read_mark(ended);
   if (mark == drained_) return false;
   AttemptView& view = news.view.emplace(run_, id_);
+  Selection wanted = selection;
+  wanted.kind = kind;
   std::vector<Chunk> chunks;
-  for (const Series series : series_of(kind)) chunks.push_back(read_chunk(view, series));
+  for (const Series series : series_of(kind)) chunks.push_back(read_chunk(view, series, wanted));
 
   bool moved = false;
   while (std::ranges::none_of(chunks, [](const Chunk& c) { return c.empty() && c.more; })) {
@@ -182,9 +193,8 @@ bool AttemptTail::poll(const Selection& selection, std::optional<Kind> kind, boo
     }
     if (next == nullptr || (!ended && head(*next) >= mark.settled_seq)) break;
     Cursor& cursor = cursors_.at(slot_of(next->series));
-    cursor.next_seq = std::max(cursor.next_seq, head(*next) + 1);
-    Item& item = next->items[next->taken++];
-    if (is_wanted(item, selection, kind)) news.items.push_back(std::move(item));
+    cursor.mark.next_seq = std::max(cursor.mark.next_seq, head(*next) + 1);
+    news.items.push_back(std::move(next->items[next->taken++]));
     moved = true;
   }
 
@@ -195,7 +205,7 @@ bool AttemptTail::poll(const Selection& selection, std::optional<Kind> kind, boo
       // The cursor has already left this unreadable segment, so it is told now or never.
       news.items.push_back(std::move(chunk.items[chunk.taken++]));
     }
-    cursor.row = chunk.empty() ? chunk.end_row : row_of(chunk.items[chunk.taken]);
+    cursor.mark.row = chunk.empty() ? chunk.end_row : row_of(chunk.items[chunk.taken]);
     moved = moved || (chunk.empty() && chunk.more);
     waiting = waiting || chunk.waiting;
   }

@@ -33,11 +33,9 @@ class AttemptTail {
  private:
   struct Cursor {
     std::optional<std::uint64_t> segment;
-    std::uint64_t row = 0;
-    bool finished = false;  // with that segment
-    // To find the place again once retention has removed that segment:
-    std::uint64_t position = 0;
-    std::uint64_t next_seq = 0;
+    Bookmark mark;               // its row counts in that segment
+    bool finished = false;       // with that segment
+    std::uint64_t from_seq = 0;  // below which that segment's rows have been given
   };
   struct Chunk;
   /// What tells, without opening any segment properly, whether there is something new.
@@ -51,8 +49,8 @@ class AttemptTail {
   };
 
   Mark read_mark(bool ended);
-  Chunk read_chunk(AttemptView& view, Series series);
-  static const LedgerEntry* locate(const std::vector<LedgerEntry>& entries, Cursor& cursor);
+  Chunk read_chunk(AttemptView& view, Series series, const Selection& selection);
+  static const LedgerEntry* locate(const std::vector<LedgerEntry>& entries, const Cursor& cursor);
 
   std::filesystem::path run_;
   AttemptId id_;

@@ -4,6 +4,7 @@
 
 #include "tensortap/error.h"
 #include "tensortap/rundir/attempt_files.h"
+#include "tensortap/storage/vanished_error.h"
 
 namespace tensortap::detail {
 namespace {
@@ -32,6 +33,13 @@ void AttemptView::load_ledger() {
   }
 }
 
+bool AttemptView::was_removed(const LedgerEntry& entry) {
+  refresh_folder(folder_);
+  if (is_listed(read_ledger(folder_), entry.locator)) return false;
+  load_ledger();
+  return true;
+}
+
 AttemptView::Opened AttemptView::open(const LedgerEntry& entry) {
   SegmentPtr& latest = latest_.at(slot_of(entry.locator.series));
   if (latest && latest->locator().number == entry.locator.number &&
@@ -42,12 +50,11 @@ AttemptView::Opened AttemptView::open(const LedgerEntry& entry) {
   if (entry.state != SegmentState::lost) {
     try {
       latest = Segment::open(folder_, entry);
+      if (!latest && was_removed(entry)) return {};
+      if (!latest) latest = Segment::open(folder_, entry);  // now that the folder is refreshed
+      if (!latest && was_removed(entry)) return {};
       if (latest) return {latest, std::nullopt};
       what = "the segment is missing";
-      if (!is_listed(read_ledger(folder_), entry.locator)) {
-        load_ledger();
-        return {};
-      }
     } catch (const DamageError&) {
       what = "the segment's commit records are damaged or cut off";
     }
@@ -59,26 +66,30 @@ AttemptView::Opened AttemptView::open(const LedgerEntry& entry) {
 }
 
 void AttemptView::scan(Series series, const Selection& selection, const ScanVisitors& visitors) {
-  std::uint64_t position = 0;
-  std::uint64_t next_seq = 0;
+  Bookmark done;
   auto ledger = ledger_;
   for (std::size_t place = 0; place < ledger->of(series).size();) {
     const LedgerEntry& entry = ledger->of(series)[place];
-    // A thinned segment may stand for some that this scan has been through.
-    const std::uint64_t from_seq = entry.commit.begin_position < position ? next_seq : 0;
-    if (entry.state != SegmentState::expired && !scan_entry(entry, selection, from_seq, visitors)) {
+    bool scanned = entry.state == SegmentState::expired;
+    try {
+      scanned = scanned || scan_entry(entry, selection, done, visitors);
+    } catch (const VanishedError&) {
+      if (!was_removed(entry)) throw;
+    }
+    if (!scanned) {
       ledger = ledger_;
-      place = first_entry_from(ledger->of(series), position);
+      place = first_entry_from(ledger->of(series), done.position);
       continue;
     }
-    position = entry.commit.end_position;
-    next_seq = std::max(next_seq, entry.commit.last_seq + 1);
+    done = {entry.commit.end_position, 0, std::max(done.next_seq, entry.commit.last_seq + 1)};
     ++place;
   }
 }
 
-bool AttemptView::scan_entry(const LedgerEntry& entry, const Selection& selection,
-                             std::uint64_t from_seq, const ScanVisitors& visitors) {
+bool AttemptView::scan_entry(const LedgerEntry& entry, const Selection& selection, Bookmark& done,
+                             const ScanVisitors& visitors) {
+  // It may have taken the place of segments that this scan has been through.
+  const bool is_new = done.is_before(entry.commit);
   const Series series = entry.locator.series;
   const auto skips = [&](const Commit& commit) {
     return !commit.steps.meets(selection.steps) || (visitors.skip && visitors.skip(commit));
@@ -88,7 +99,7 @@ bool AttemptView::scan_entry(const LedgerEntry& entry, const Selection& selectio
     const bool may_be_cut = std::ranges::any_of(
         expired_.at(slot_of(series)),
         [&](const Commit& expired) { return entry.commit.first_seq <= expired.last_seq; });
-    if (visitors.index && from_seq == 0 && !may_be_cut) {
+    if (visitors.index && is_new && !may_be_cut) {
       const auto index = NameIndex::open(folder_, entry);
       if (index && visitors.index(entry, *index)) return true;
     }
@@ -108,10 +119,13 @@ bool AttemptView::scan_entry(const LedgerEntry& entry, const Selection& selectio
   }
   if (!opened.segment) return false;
   if (skips(opened.segment->commit())) return true;
+  const auto first_row = done.row_in(*opened.segment);
+  const std::uint64_t from_seq = first_row ? 0 : done.next_seq;
   const auto visit = [&](const Row& row, std::uint64_t number) {
     if (row.seq >= from_seq && !is_cut(series, row)) visitors.row(opened.segment, row, number);
+    done.pass(entry.commit, row, number);
   };
-  opened.segment->scan(selection, visit, report);
+  opened.segment->scan(selection, visit, report, first_row.value_or(0));
   return true;
 }
 

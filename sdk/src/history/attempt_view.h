@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tensortap/rundir/run_folder.h"
+#include "tensortap/storage/bookmark.h"
 #include "tensortap/storage/name_index.h"
 #include "tensortap/storage/segment.h"
 
@@ -34,8 +35,8 @@ struct ScanVisitors {
   std::function<bool(const Commit&)> skip{};
 };
 
-/// One attempt for the length of one query. It stays right while the writer expires and thins
-/// segments, and holds one file for each series at most. One thread at a time.
+/// One attempt for the length of one query. It stays right while the writer compacts, expires and
+/// thins segments, and holds one file for each series at most. One thread at a time.
 class AttemptView {
  public:
   AttemptView(std::filesystem::path run, AttemptId id);
@@ -48,7 +49,7 @@ class AttemptView {
   /// Visits the series' wanted rows in the order of storing, partial ones too.
   void scan(Series series, const Selection& selection, const ScanVisitors& visitors);
 
-  /// A segment, or else what is wrong with it, or else neither: retention has just removed it.
+  /// A segment, or else what is wrong with it, or else neither: the writer has just removed it.
   struct Opened {
     SegmentPtr segment;
     std::optional<Fault> fault;
@@ -64,11 +65,13 @@ class AttemptView {
   bool is_early(const Fault& fault);
 
  private:
-  /// Passes over the rows below `from_seq`.
-  bool scan_entry(const LedgerEntry& entry, const Selection& selection, std::uint64_t from_seq,
+  /// Goes on from `done`. False if the segment has just been removed.
+  bool scan_entry(const LedgerEntry& entry, const Selection& selection, Bookmark& done,
                   const ScanVisitors& visitors);
   [[nodiscard]] bool concerns(const LedgerEntry& entry, const Selection& selection,
                               const Fault& fault) const;
+  /// Reads the ledger again, and takes it if it no longer lists the entry.
+  bool was_removed(const LedgerEntry& entry);
   void load_ledger();
 
   std::filesystem::path run_;

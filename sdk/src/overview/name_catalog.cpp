@@ -32,7 +32,7 @@ std::optional<std::vector<NameCatalog::Part>> NameCatalog::try_update(AttemptVie
       progress.sealed = index && add_index(*index);
       const std::size_t groups = index ? index->groups().size() : 0;
       const auto blocks = SummaryBlocks::of(series, part.entry.commit, groups);
-      if (blocks) progress.shift = blocks->shift;
+      if (blocks && progress.sealed) progress.shift = blocks->shift;
     }
     part.shift = progress.shift;
     if (progress.sealed) continue;

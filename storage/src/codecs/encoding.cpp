@@ -19,7 +19,6 @@ bool try_encode(Encoding encoding, DType dtype, std::span<const std::byte> eleme
                 std::vector<std::byte>& out) {
   switch (encoding) {
     case Encoding::raw:
-    case Encoding::exponents:
       return false;
     case Encoding::zstd:
       return encode_zstd(dtype, elements, out);
@@ -29,6 +28,8 @@ bool try_encode(Encoding encoding, DType dtype, std::span<const std::byte> eleme
       return encode_halves(DType::float16, dtype, elements, out);
     case Encoding::mx8_e4m3:
       return encode_mx8(dtype, elements, out);
+    case Encoding::exponents:
+      return encode_exponents(dtype, elements, out);
   }
   return false;
 }
@@ -50,7 +51,7 @@ bool try_decode(Encoding encoding, DType dtype, std::span<const std::byte> encod
     case Encoding::mx8_e4m3:
       return decode_mx8(dtype, encoded, elements);
     case Encoding::exponents:
-      break;
+      return decode_exponents(dtype, encoded, elements);
   }
   throw DamageError(
       fmt::format("a tensor has the unknown encoding {}. If a newer tensortap wrote it, upgrade.",
@@ -58,6 +59,10 @@ bool try_decode(Encoding encoding, DType dtype, std::span<const std::byte> encod
 }
 
 }  // namespace
+
+Encoding best_encoding(Encoding wish, DType dtype, std::span<const std::byte> elements) {
+  return wish == Encoding::zstd && suits_exponents(dtype, elements) ? Encoding::exponents : wish;
+}
 
 bool encode(Encoding encoding, DType dtype, std::span<const std::byte> elements,
             std::vector<std::byte>& out) {

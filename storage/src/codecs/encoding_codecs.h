@@ -14,6 +14,13 @@ namespace tensortap::detail {
 bool encode_zstd(DType dtype, std::span<const std::byte> elements, std::vector<std::byte>& out);
 bool decode_zstd(DType dtype, std::span<const std::byte> encoded, std::span<std::byte> elements);
 
+/// Whether they are floats that `encode_exponents` will shrink about as well as any search could.
+bool suits_exponents(DType dtype, std::span<const std::byte> elements);
+bool encode_exponents(DType dtype, std::span<const std::byte> elements,
+                      std::vector<std::byte>& out);
+bool decode_exponents(DType dtype, std::span<const std::byte> encoded,
+                      std::span<std::byte> elements);
+
 /// `half` is bfloat16 or float16.
 bool encode_halves(DType half, DType dtype, std::span<const std::byte> elements,
                    std::vector<std::byte>& out);

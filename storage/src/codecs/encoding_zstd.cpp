@@ -1,17 +1,13 @@
 #include <zstd.h>
 
 #include <algorithm>
-#include <memory>
-#include <new>
-#include <type_traits>
 
 #include "codecs/encoding_codecs.h"
+#include "codecs/zstd_workspace.h"
 
 namespace tensortap::detail {
 namespace {
 
-/// Bytes are shuffled within chunks of this size, so that a tensor of any size needs little memory.
-constexpr std::size_t chunk_bytes = std::size_t{256} << 10U;
 constexpr int level = 1;
 
 /// Moves between elements and planes: all first bytes, then all second bytes, and so on.
@@ -50,20 +46,6 @@ void transpose(std::size_t width, const std::byte* in, std::size_t size, std::by
   }
 }
 
-/// A context and scratch space. Making them costs more than a small tensor does, so each thread
-/// keeps its own.
-template <auto Create, auto Free>
-struct Workspace {
-  using Context = std::remove_pointer_t<decltype(Create())>;
-
-  std::unique_ptr<Context, decltype(Free)> context{Create(), Free};
-  std::vector<std::byte> planes = std::vector<std::byte>(chunk_bytes);
-
-  Workspace() {
-    if (!context) throw std::bad_alloc();
-  }
-};
-
 /// Compresses all of `plane` onto `out`. Returns false once `out` would pass `limit`.
 bool compress(ZSTD_CCtx* context, std::span<const std::byte> plane, ZSTD_EndDirective end,
               std::size_t limit, std::vector<std::byte>& out) {
@@ -83,7 +65,7 @@ bool compress(ZSTD_CCtx* context, std::span<const std::byte> plane, ZSTD_EndDire
 }  // namespace
 
 bool encode_zstd(DType dtype, std::span<const std::byte> elements, std::vector<std::byte>& out) {
-  thread_local Workspace<ZSTD_createCCtx, ZSTD_freeCCtx> space;
+  thread_local ZstdWorkspace<ZSTD_createCCtx, ZSTD_freeCCtx> space;
   ZSTD_CCtx* context = space.context.get();
   ZSTD_CCtx_reset(context, ZSTD_reset_session_only);
   ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
@@ -91,7 +73,7 @@ bool encode_zstd(DType dtype, std::span<const std::byte> elements, std::vector<s
   const std::size_t width = element_size(dtype);
   const std::size_t limit = out.size() + elements.size();
   while (!elements.empty()) {
-    const std::size_t size = std::min(elements.size(), chunk_bytes);
+    const std::size_t size = std::min(elements.size(), zstd_chunk_bytes);
     transpose<true>(width, elements.data(), size, space.planes.data());
     elements = elements.subspan(size);
     const std::size_t count = size / width;
@@ -108,13 +90,13 @@ bool encode_zstd(DType dtype, std::span<const std::byte> elements, std::vector<s
 
 bool decode_zstd(DType dtype, std::span<const std::byte> encoded, std::span<std::byte> elements) {
   if (ZSTD_getFrameContentSize(encoded.data(), encoded.size()) != elements.size()) return false;
-  thread_local Workspace<ZSTD_createDCtx, ZSTD_freeDCtx> space;
+  thread_local ZstdWorkspace<ZSTD_createDCtx, ZSTD_freeDCtx> space;
   // zstd checks that the frame has the size that it states.
   const std::size_t size = ZSTD_decompressDCtx(space.context.get(), elements.data(),
                                                elements.size(), encoded.data(), encoded.size());
   if (size != elements.size()) return false;
-  for (std::size_t at = 0; at < size; at += chunk_bytes) {
-    const std::span<std::byte> chunk = elements.subspan(at, std::min(size - at, chunk_bytes));
+  for (std::size_t at = 0; at < size; at += zstd_chunk_bytes) {
+    const std::span<std::byte> chunk = elements.subspan(at, std::min(size - at, zstd_chunk_bytes));
     std::ranges::copy(chunk, space.planes.begin());
     transpose<false>(element_size(dtype), space.planes.data(), chunk.size(), chunk.data());
   }

@@ -12,25 +12,44 @@
 #include <memory>
 #include <utility>
 
+#include "tensortap/storage/vanished_error.h"
+
 namespace tensortap::detail {
 namespace fs = std::filesystem;
+namespace {
+
+constexpr int most_reopenings = 3;
+
+void reopen(const Fd& fd, const fs::path& path) {
+  const Fd fresh = open_if_exists(path);
+  if (!fresh) throw VanishedError(path);
+  if (::dup3(fresh.get(), fd.get(), O_CLOEXEC) < 0) throw_file_error("open", path);
+}
+
+}  // namespace
 
 Fd open_if_exists(const fs::path& path) {
   // O_NONBLOCK, or a FIFO of that name would hang the reader.
-  Fd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const auto open = [&] { return Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)); };
+  Fd fd = open();
+  if (!fd && errno == ESTALE) fd = open();
   if (!fd && errno != ENOENT && errno != ESTALE) throw_file_error("open", path);
   return fd;
 }
 
 std::uint64_t size_of(const Fd& fd, const fs::path& path) {
   struct stat status{};
-  if (::fstat(fd.get(), &status) != 0) throw_file_error("examine", path);
+  for (int reopenings = 0; ::fstat(fd.get(), &status) != 0; ++reopenings) {
+    if (errno != ESTALE || reopenings == most_reopenings) throw_file_error("examine", path);
+    reopen(fd, path);
+  }
   return static_cast<std::uint64_t>(status.st_size);
 }
 
 std::size_t read_at(const Fd& fd, const fs::path& path, std::uint64_t offset,
                     std::span<std::byte> out) {
   std::size_t done = 0;
+  int reopenings = 0;
   while (done < out.size()) {
     const ssize_t count =
         ::pread(fd.get(), out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
@@ -38,6 +57,8 @@ std::size_t read_at(const Fd& fd, const fs::path& path, std::uint64_t offset,
       done += static_cast<std::size_t>(count);
     } else if (count == 0 || errno == EIO) {
       break;
+    } else if (errno == ESTALE && reopenings++ < most_reopenings) {
+      reopen(fd, path);
     } else if (errno != EINTR) {
       throw_file_error("read", path);
     }
@@ -85,6 +106,12 @@ void sync_file(const Fd& fd, const fs::path& path) {
   }
 }
 
+void check_written(const Fd& fd, const fs::path& path) {
+  // Closing any copy of a descriptor flushes the file.
+  const int copy = ::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0);
+  if (copy < 0 || (::close(copy) != 0 && errno != EINTR)) throw_file_error("write", path);
+}
+
 void remove_file(const fs::path& path) {
   if (::unlink(path.c_str()) != 0 && errno != ENOENT) throw_file_error("remove", path);
 }
@@ -103,6 +130,13 @@ std::vector<fs::path> list_folder(const fs::path& folder) {
   return files;
 }
 
+Fd scratch_file(const fs::path& path) {
+  const fs::path draft = path.native() + DraftFile::suffix;
+  Fd fd = open_file(draft, O_RDWR | O_CREAT | O_TRUNC);
+  remove_file(draft);
+  return fd;
+}
+
 DraftFile::DraftFile(fs::path path)
     : path_(std::move(path)),
       draft_(path_.native() + suffix),
@@ -118,11 +152,12 @@ void DraftFile::write(std::uint64_t offset, std::span<const std::byte> bytes) co
 
 void DraftFile::resize(std::uint64_t size) const { resize_file(fd_, path_, size); }
 
-Fd DraftFile::publish(bool fsync) {
+void DraftFile::publish(bool fsync) {
   if (fsync) sync_file(fd_, path_);
+  check_written(fd_, path_);
   if (std::rename(draft_.c_str(), path_.c_str()) != 0) throw_file_error("create", path_);
+  fd_.close();
   if (fsync) sync_file(open_file(path_.parent_path(), O_RDONLY), path_.parent_path());
-  return std::move(fd_);
 }
 
 }  // namespace tensortap::detail

@@ -23,8 +23,14 @@ std::span<std::byte> writable_bytes_of(T& value) noexcept {
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
+inline void append_bytes(std::vector<std::byte>& out, std::span<const std::byte> bytes) {
+  out.insert(out.end(), bytes.begin(), bytes.end());
+}
+
 /// For reading. Empty if the file does not exist.
 Fd open_if_exists(const std::filesystem::path& path);
+
+// These two open the file again after ESTALE, and throw VanishedError if it is gone.
 
 std::uint64_t size_of(const Fd& fd, const std::filesystem::path& path);
 
@@ -40,11 +46,16 @@ void write_at(const Fd& fd, const std::filesystem::path& path, std::uint64_t off
 
 void resize_file(const Fd& fd, const std::filesystem::path& path, std::uint64_t size);
 void sync_file(const Fd& fd, const std::filesystem::path& path);
+/// Throws what closing it would tell: NFS reports a full quota no earlier, unless at a sync.
+void check_written(const Fd& fd, const std::filesystem::path& path);
 /// The file need not exist.
 void remove_file(const std::filesystem::path& path);
 
 /// Empty if the folder has vanished.
 std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+
+/// A file with no name, in the folder of `path`.
+Fd scratch_file(const std::filesystem::path& path);
 
 /// A file that gets its name once it is whole, and is removed if it never does.
 class DraftFile {
@@ -58,8 +69,8 @@ class DraftFile {
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void resize(std::uint64_t size) const;
-  /// Renames it, and hands over the descriptor.
-  Fd publish(bool fsync);
+  /// Checks that it is written, and renames it.
+  void publish(bool fsync);
 
  private:
   std::filesystem::path path_;

@@ -12,8 +12,8 @@ struct Hdf5Header {
   Offsets offsets;
 };
 
-/// Has libhdf5 lay out a segment, in memory: it never sees the disk, whose failures it handles
-/// badly. Changing the last dataset's extent moves nothing. No extent in use may be 0.
-Hdf5Header make_hdf5_header(Series series, const Extents& extents, std::uint64_t zones);
+/// For a plain segment of the locator's series and version. Changing the last dataset's extent
+/// moves nothing. No extent in use may be 0.
+Hdf5Header make_hdf5_header(const Locator& locator, const Extents& extents, std::uint64_t zones);
 
 }  // namespace tensortap::detail

@@ -14,17 +14,18 @@ namespace {
 constexpr std::array<char, 8> ledger_magic{'T', 'T', 'A', 'P', 'L', 'D', 'G', '2'};
 constexpr std::array<char, 8> format_1_magic{'T', 'T', 'A', 'P', 'L', 'D', 'G', '\n'};
 
-// The entries follow it, series by series, and then the removals.
+// The entries follow it, series by series. The tail is the seqs refused in part, then the removals.
 struct Header {
   std::array<char, 8> magic = ledger_magic;
   std::uint64_t generation = 0;
   std::array<std::uint64_t, series_count> next_number{};
   std::uint64_t refused = 0;
-  std::uint64_t refused_position = 0;
+  std::array<std::uint64_t, series_count> refused_position{};
+  std::uint64_t refused_in_part = 0;
   std::uint64_t entry_count = 0;
   std::uint64_t entries_checksum = 0;
-  std::uint64_t removals_size = 0;
-  std::uint64_t removals_checksum = 0;
+  std::uint64_t tail_size = 0;
+  std::uint64_t tail_checksum = 0;
   std::uint64_t checksum = 0;
 };
 
@@ -45,10 +46,14 @@ struct Removal {
   std::array<std::uint32_t, 3> text_sizes{};
 };
 
-std::string encode_removals(const std::vector<Gap>& gaps) {
+std::string encode_tail(const Ledger& ledger) {
   std::string bytes;
+  for (const std::uint64_t& seq : ledger.refused_in_part) {
+    bytes.append(reinterpret_cast<const char*>(&seq), sizeof seq);
+  }
+
   const auto size = [](const std::string& text) { return static_cast<std::uint32_t>(text.size()); };
-  for (const Gap& gap : gaps) {
+  for (const Gap& gap : ledger.removed) {
     const Removal removal{{gap.first_step, gap.last_step},
                           gap.count,
                           static_cast<std::uint32_t>(gap.kind),
@@ -59,7 +64,11 @@ std::string encode_removals(const std::vector<Gap>& gaps) {
   return bytes;
 }
 
-bool decode_removals(std::string_view bytes, std::vector<Gap>& gaps) {
+bool decode_tail(std::string_view bytes, std::uint64_t seqs, Ledger& ledger) {
+  if (seqs > bytes.size() / sizeof(std::uint64_t)) return false;
+  for (; seqs > 0; --seqs, bytes.remove_prefix(sizeof(std::uint64_t))) {
+    std::memcpy(&ledger.refused_in_part.emplace_back(), bytes.data(), sizeof(std::uint64_t));
+  }
   while (!bytes.empty()) {
     Removal removal;
     if (bytes.size() < sizeof removal) return false;
@@ -77,7 +86,7 @@ bool decode_removals(std::string_view bytes, std::vector<Gap>& gaps) {
       *texts.at(i) = bytes.substr(0, removal.text_sizes.at(i));
       bytes.remove_prefix(removal.text_sizes.at(i));
     }
-    gaps.push_back(std::move(gap));
+    ledger.removed.push_back(std::move(gap));
   }
   return true;
 }
@@ -124,11 +133,10 @@ std::optional<Ledger> parse_ledger(const Fd& fd, const fs::path& path, LedgerPar
     ledger.of(entry.locator.series).push_back(entry);
   }
   if (part == LedgerPart::all) {
-    std::string removals(std::min(header->removals_size, size), '\0');
-    read_at(fd, path, stored_size(*header) + bytes.size(),
-            std::as_writable_bytes(std::span(removals)));
-    ledger.damaged = checksum(removals.data(), removals.size()) != header->removals_checksum ||
-                     !decode_removals(removals, ledger.removed);
+    std::string tail(std::min(header->tail_size, size), '\0');
+    read_at(fd, path, stored_size(*header) + bytes.size(), std::as_writable_bytes(std::span(tail)));
+    ledger.damaged = checksum(tail.data(), tail.size()) != header->tail_checksum ||
+                     !decode_tail(tail, header->refused_in_part, ledger);
   }
   return ledger;
 }
@@ -152,7 +160,8 @@ LedgerEntry lost_between(Series series, const LedgerEntry* before, const LedgerE
   return lost;
 }
 
-/// Orders the segments, leaves out those that a thinned one stands for, and marks the holes.
+/// Orders the segments, leaves out those that a thinned or compact one stands for, and marks the
+/// holes.
 std::vector<LedgerEntry> chain(Series series, std::vector<LedgerEntry> found,
                                std::uint64_t next_number) {
   std::ranges::sort(found, [](const LedgerEntry& a, const LedgerEntry& b) {
@@ -200,9 +209,12 @@ Ledger survey_folder(const fs::path& attempt) {
 
 Ledger read_ledger(const fs::path& attempt, LedgerPart part) {
   const fs::path path = attempt / ledger_file_name;
-  const Fd fd = open_if_exists(path);
-  if (fd) {
-    if (auto ledger = parse_ledger(fd, path, part)) return std::move(*ledger);
+  Fd fd;
+  // Twice, since on NFS a ledger that is replaced meanwhile gives a part of each.
+  for (const bool again : {false, true}) {
+    fd = open_if_exists(path);
+    auto ledger = fd ? parse_ledger(fd, path, part) : std::nullopt;
+    if (ledger && (again || !ledger->damaged)) return std::move(*ledger);
   }
   Ledger ledger = survey_folder(attempt);
   // A listing that raced the first segments may have missed some.
@@ -223,21 +235,22 @@ void write_ledger(const fs::path& attempt, Ledger& ledger, bool fsync) {
     entries.insert(entries.end(), series.begin(), series.end());
   }
   const auto bytes = std::as_bytes(std::span(entries));
-  const std::string removals = encode_removals(ledger.removed);
+  const std::string tail = encode_tail(ledger);
   Header header{.generation = ++ledger.generation,
                 .next_number = ledger.next_number,
                 .refused = ledger.refused,
                 .refused_position = ledger.refused_position,
+                .refused_in_part = ledger.refused_in_part.size(),
                 .entry_count = entries.size(),
                 .entries_checksum = checksum(bytes.data(), bytes.size()),
-                .removals_size = removals.size(),
-                .removals_checksum = checksum(removals.data(), removals.size())};
+                .tail_size = tail.size(),
+                .tail_checksum = checksum(tail.data(), tail.size())};
   header.checksum = checksum_of(header);
 
   DraftFile file(attempt / ledger_file_name);
   file.write(0, bytes_of(header));
   file.write(sizeof header, bytes);
-  file.write(sizeof header + bytes.size(), std::as_bytes(std::span(removals)));
+  file.write(sizeof header + bytes.size(), std::as_bytes(std::span(tail)));
   file.publish(fsync);
 }
 
@@ -270,6 +283,8 @@ std::optional<LedgerEntry> describe_segment(const fs::path& file) {
   entry.thinnings = commit->has(Commit::thinned) ? 1 : 0;
   return entry;
 }
+
+void refresh_folder(const fs::path& attempt) { open_if_exists(attempt); }
 
 Commit latest_commit(const fs::path& attempt, const LedgerEntry& entry) {
   if (entry.state != SegmentState::open) return entry.commit;

@@ -13,8 +13,12 @@ std::string_view series_name(Series series) {
   return names.at(slot_of(series));
 }
 
+std::string segment_file_name(SegmentName name) {
+  return fmt::format("{}-{:06}.h5", series_name(name.series), name.number);
+}
+
 std::string segment_file_name(const Locator& locator) {
-  return fmt::format("{}-{:06}.h5", series_name(locator.series), locator.number);
+  return segment_file_name(SegmentName{locator.series, locator.number});
 }
 
 std::string name_index_file_name(const Locator& locator) {
@@ -38,7 +42,7 @@ bool is_valid(const Commit& commit, const Locator& locator) noexcept {
 }
 
 std::uint64_t file_size(const Locator& locator, const Extents& extents) noexcept {
-  return locator.series == Series::stats
+  return locator.offsets.heap == 0
              ? locator.offsets.index + (extents.rows * row_size(locator.series))
              : locator.offsets.heap + extents.heap;
 }

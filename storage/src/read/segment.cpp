@@ -6,12 +6,25 @@
 
 #include "format/checksum.h"
 #include "format/file_io.h"
+#include "format/inline_value.h"
+#include "read/compact_file.h"
+#include "tensortap/core/glob.h"
 #include "tensortap/core/text.h"
 #include "tensortap/error.h"
 #include "tensortap/storage/encoding.h"
+#include "tensortap/storage/vanished_error.h"
 
 namespace tensortap::detail {
 namespace fs = std::filesystem;
+
+bool Selection::wants_name(std::string_view found) const {
+  return name ? found == *name : glob_match(pattern, found);
+}
+
+std::optional<std::string_view> Selection::only_name() const {
+  if (name || pattern.find_first_of("*?[") != std::string_view::npos) return name;
+  return pattern;
+}
 
 std::string Fault::describe() const {
   std::string where = name ? printable(*name) : "records";
@@ -48,7 +61,7 @@ std::optional<Commit> read_commit(const Fd& fd, const fs::path& path, const Loca
   return std::nullopt;
 }
 
-std::shared_ptr<Segment> Segment::open(const fs::path& attempt, const LedgerEntry& entry) {
+std::shared_ptr<Segment> Segment::open(const fs::path& attempt, const LedgerEntry& entry) try {
   fs::path path = attempt / segment_file_name(entry.locator);
   Fd fd = open_if_exists(path);
   if (!fd) return nullptr;
@@ -56,6 +69,8 @@ std::shared_ptr<Segment> Segment::open(const fs::path& attempt, const LedgerEntr
       entry.state == SegmentState::sealed ? entry.commit : read_commit(fd, path, entry.locator);
   if (!commit) Fault{.file = path, .what = "both commit records are damaged"}.raise();
   return std::make_shared<Segment>(std::move(fd), std::move(path), entry.locator, *commit);
+} catch (const VanishedError&) {
+  return nullptr;
 }
 
 Segment::Segment(Fd fd, fs::path path, const Locator& locator, const Commit& commit)
@@ -63,7 +78,26 @@ Segment::Segment(Fd fd, fs::path path, const Locator& locator, const Commit& com
       path_(std::move(path)),
       locator_(locator),
       commit_(commit),
-      file_size_(size_of(fd_, path_)) {}
+      file_size_(size_of(fd_, path_)) {
+  if (!commit.has(Commit::compact)) return;
+  if (auto directory = Directory::read(fd_, path_, locator, commit)) {
+    compact_ = std::make_unique<CompactFile>(fd_, path_, locator.series, std::move(*directory));
+  }
+}
+
+Segment::~Segment() = default;
+
+std::vector<Origin> Segment::origins() const {
+  return compact_ ? compact_->directory().origins : std::vector{Origin{commit_.begin_position, 0}};
+}
+
+std::optional<std::uint64_t> Segment::moved_row(std::uint64_t position, std::uint64_t row) const {
+  if (commit_.has(Commit::thinned)) return std::nullopt;
+  for (const Origin& origin : origins()) {
+    if (origin.begin_position == position) return origin.first_row + row;
+  }
+  return std::nullopt;
+}
 
 std::uint64_t Segment::present(std::uint64_t offset, std::uint64_t count,
                                std::uint64_t size) const noexcept {
@@ -71,6 +105,9 @@ std::uint64_t Segment::present(std::uint64_t offset, std::uint64_t count,
 }
 
 const SegmentTexts& Segment::texts() const {
+  if (!texts_ && commit_.has(Commit::compact)) {
+    texts_ = compact_ ? compact_->texts() : SegmentTexts({}, {}, commit_.used.texts);
+  }
   if (!texts_) {
     const Offsets& at = locator_.offsets;
     std::vector<TextRow> rows(present(at.texts, commit_.used.texts, sizeof(TextRow)));
@@ -123,17 +160,23 @@ bool Segment::holds_slice(const Row& row) const noexcept {
   return present(locator_.offsets.heap + slice.offset, slice.size, 1) == slice.size;
 }
 
+bool Segment::read_checked(const Slice& slice, std::span<std::byte> stored) const {
+  return read_at(fd_, path_, locator_.offsets.heap + slice.offset, stored) == slice.size &&
+         checksum(stored.data(), stored.size()) == slice.hash;
+}
+
+bool Segment::read_stored(const Row& row, std::vector<std::byte>& out) const {
+  out.resize(row.slice().size);
+  return row.lives_in_value() || read_checked(row.slice(), out);
+}
+
 bool Segment::read_slice(const Row& row, std::span<std::byte> out) const {
-  const Slice slice = row.slice();
-  const auto read_checked = [&](std::span<std::byte> stored) {
-    return read_at(fd_, path_, locator_.offsets.heap + slice.offset, stored) == slice.size &&
-           checksum(stored.data(), stored.size()) == slice.hash;
-  };
-  if (row.encoding == Encoding::raw) return read_checked(out);
-  std::vector<std::byte> encoded(slice.size);
-  if (!read_checked(encoded)) return false;
+  if (row.lives_in_value()) return write_value_as(row.dtype, row.slice().value, out);
+  if (row.encoding == Encoding::raw) return read_checked(row.slice(), out);
+  std::vector<std::byte> encoded;
+  if (!read_stored(row, encoded)) return false;
   try {
-    decode(row.encoding, row.dtype, encoded, out);
+    decode(row.encoding, encoded_dtype(series(), row), encoded, out);
   } catch (const DamageError&) {
     return false;
   }
@@ -149,6 +192,10 @@ std::vector<std::string> Segment::check_structure() const {
   }
   if (size_of(fd_, path_) < file_size(locator_, commit_.used)) {
     problems.emplace_back("the file is truncated");
+  }
+  if (commit_.has(Commit::compact)) {
+    if (compact_ && !compact_->intact()) problems.emplace_back("a compressed chunk is damaged");
+    return problems;
   }
   if (!texts().intact()) problems.emplace_back("a name or another text is damaged");
   for (std::uint64_t zone = 0; zone < zones().size(); ++zone) {

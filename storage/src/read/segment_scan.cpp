@@ -2,7 +2,7 @@
 
 #include "format/checksum.h"
 #include "format/file_io.h"
-#include "tensortap/core/glob.h"
+#include "read/row_filter.h"
 #include "tensortap/storage/segment.h"
 
 namespace tensortap::detail {
@@ -36,14 +36,12 @@ class Segment::Scan {
        const FaultVisitor& on_fault)
       : segment_(segment),
         selection_(selection),
-        on_row_(on_row),
         on_fault_(on_fault),
-        texts_(segment.texts()),
-        size_(row_size(segment.series())),
-        name_is_here_(selection.name && texts_.contains(*selection.name)) {}
+        filter_(segment, selection, on_row, on_fault),
+        size_(row_size(segment.series())) {}
 
-  void run(std::uint64_t begin, std::uint64_t end) {
-    if (selection_.name && !name_is_here_ && texts_.intact()) return;
+  std::uint64_t run(std::uint64_t begin, std::uint64_t end, std::uint64_t most) {
+    if (filter_.wants_none()) return end;
     const std::uint64_t readable = segment_.present(segment_.locator_.offsets.index, end, size_);
     const StepRange& all = segment_.commit_.steps;
     const bool every_zone = selection_.steps.holds(all.first) && selection_.steps.holds(all.last);
@@ -65,14 +63,14 @@ class Segment::Scan {
         report_unknown(all.last);
       }
       row = stop;
+      if (filter_.delivered() >= most && !unknown_) return row;
     }
     if (row < end) note_unknown(row, end);
     report_unknown(all.last);
+    return end;
   }
 
  private:
-  enum Verdict : std::uint8_t { undecided, wanted_name, other_name };
-
   void read_rows(std::uint64_t begin, std::uint64_t end) {
     buffer_.resize((end - begin) * size_);
     const std::size_t got = read_at(segment_.fd_, segment_.path_,
@@ -86,62 +84,19 @@ class Segment::Scan {
       const bool sound = row.parity == row.expected_parity();
       if (sound) {
         pass_step(row.step);
-        if (!wants(row)) continue;
+        if (!filter_.wants(row)) continue;
       }
       std::memcpy(writable_bytes_of(row).data(), stored, size_);
-      if (sound) {
-        visit(row, begin + i);
+      if (sound && row.checksum == row_checksum(row, size_, begin + i)) {
+        filter_.deliver(row, begin + i);
       } else if (identify(row, size_, begin + i)) {
         pass_step(row.step);
-        if (wants(row)) on_fault_(segment_.fault_at(row, begin + i, "its row is damaged"));
+        if (filter_.wants(row)) on_fault_(segment_.fault_at(row, begin + i, "its row is damaged"));
       } else {
         note_unknown(begin + i, begin + i + 1);
       }
     }
     if (begin + count < end) note_unknown(begin + count, end);
-  }
-
-  bool wants(const Row& row) {
-    if (!selection_.steps.holds(row.step)) return false;
-    std::uint32_t verdict = verdicts_.get(row.name);
-    if (verdict == undecided) {
-      const auto name = texts_.text(row.name);
-      if (!name) return !name_is_here_;
-      const bool match =
-          selection_.name ? *name == *selection_.name : glob_match(selection_.pattern, *name);
-      verdict = match ? wanted_name : other_name;
-      verdicts_.set(row.name, verdict);
-    }
-    if (verdict != wanted_name || (selection_.call && row.call != *selection_.call)) return false;
-    return !selection_.mode || texts_.text(row.mode).value_or(*selection_.mode) == *selection_.mode;
-  }
-
-  void visit(const Row& row, std::uint64_t number) {
-    if (row.checksum != row_checksum(row, size_, number) || !makes_sense(row)) {
-      on_fault_(segment_.fault_at(row, number, "its row is damaged"));
-    } else if (!selection_.wants_kind(segment_.series(), kind_of(segment_.series(), row))) {
-      return;
-    } else if (!texts_.text(row.name)) {
-      Fault fault = segment_.fault_at(row, number, "a name is damaged");
-      fault.unlikely = selection_.name.has_value();
-      on_fault_(fault);
-    } else if (!texts_.text(row.mode) || !texts_.text(row.attributes) ||
-               texts_.shape(row.shape) == nullptr) {
-      on_fault_(segment_.fault_at(row, number, "its mode, shape or attributes are damaged"));
-    } else {
-      on_row_(row, number);
-    }
-  }
-
-  [[nodiscard]] bool makes_sense(const Row& row) const {
-    if (element_size(row.dtype) == 0 || row.layout > Layout::masked) return false;
-    if (segment_.series() == Series::stats) return !row.has(Row::partial);
-    const Slice slice = row.slice();
-    const std::uint64_t heap = segment_.commit_.used.heap;
-    return row.encoding <= Encoding::mx8_e4m3 && slice.length <= max_slice_bytes &&
-           slice.size <= slice.length && slice.offset <= heap &&
-           slice.size <= heap - slice.offset &&
-           (row.encoding != Encoding::raw || slice.size == slice.length);
   }
 
   void pass_step(std::int64_t step) {
@@ -174,22 +129,22 @@ class Segment::Scan {
 
   const Segment& segment_;
   const Selection& selection_;
-  const RowVisitor& on_row_;
   const FaultVisitor& on_fault_;
-  const SegmentTexts& texts_;
+  RowFilter filter_;
   std::size_t size_;
-  bool name_is_here_;
-  IdMap verdicts_;
   std::vector<std::byte> buffer_;
   std::int64_t last_step_ = StepRange{}.first;
   std::optional<Fault> unknown_;  // a run of rows that do not even say whose they are
 };
 
-void Segment::scan(const Selection& selection, const RowVisitor& on_row,
-                   const FaultVisitor& on_fault, std::uint64_t begin, std::uint64_t end) const {
+std::uint64_t Segment::scan(const Selection& selection, const RowVisitor& on_row,
+                            const FaultVisitor& on_fault, std::uint64_t begin, std::uint64_t end,
+                            std::uint64_t most) const {
   end = std::min(end, commit_.used.rows);
-  if (begin >= end || !commit_.steps.meets(selection.steps)) return;
-  Scan(*this, selection, on_row, on_fault).run(begin, end);
+  if (begin >= end || !commit_.steps.meets(selection.steps)) return end;
+  if (commit_.has(Commit::compact))
+    return scan_compact(selection, on_row, on_fault, begin, end, most);
+  return Scan(*this, selection, on_row, on_fault).run(begin, end, most);
 }
 
 }  // namespace tensortap::detail

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <utility>
 
+#include "compact/compactor.h"
 #include "tensortap/storage/attempt_writer.h"
 #include "tensortap/storage/ledger.h"
-#include "write/segment_sizing.h"
 
 namespace tensortap::detail {
 
@@ -16,13 +18,31 @@ namespace tensortap::detail {
 std::optional<std::uint64_t> rank_share(const std::filesystem::path& attempt,
                                         const StoreOptions& options);
 
-/// Expires tensors, then thins statistics and histograms, in this attempt and in its rank's
-/// earlier ones, until the rank fits its share or nothing more may go. Writes the ledgers.
-void keep_within_share(const std::filesystem::path& attempt, Ledger& ledger,
-                       const StoreOptions& options);
+/// Keeps a rank within its share: this attempt, and the rank's earlier ones.
+class Retention {
+ public:
+  /// The references must outlive it.
+  Retention(std::filesystem::path attempt, Ledger& ledger, Compactor& compactor,
+            const StoreOptions& options)
+      : attempt_(std::move(attempt)), ledger_(ledger), compactor_(compactor), options_(options) {}
 
-/// Deletes the sealed segment at `place`, whose records become gaps unless `reason` is null.
-void expire_segment(const std::filesystem::path& attempt, Ledger& ledger, Series series,
-                    std::size_t place, const char* reason, bool fsync);
+  /// Expires tensors, then compacts and thins the curves other than numbers, until the rank fits
+  /// or nothing more may go. Writes the ledgers. `last` says that nothing more will be stored.
+  void enforce(bool last);
+
+  /// Empty unless the limit could not be met.
+  [[nodiscard]] const std::string& warning() const noexcept { return warning_; }
+
+ private:
+  std::filesystem::path attempt_;
+  Ledger& ledger_;
+  Compactor& compactor_;
+  const StoreOptions& options_;
+  std::uint64_t thin_from_ = 0;  // below this size, thinning again would free too little
+  std::string warning_;
+};
+
+/// Reads the ledger of an attempt that has no writer, sealing what a crash left open.
+Ledger take_over(const std::filesystem::path& attempt, bool fsync);
 
 }  // namespace tensortap::detail

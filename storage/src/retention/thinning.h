@@ -9,7 +9,7 @@
 
 namespace tensortap::detail {
 
-/// Neighbouring sealed segments of statistics or histograms, to be thinned into one.
+/// Neighbouring sealed segments of reducers' results, to be thinned into one.
 struct ThinningPlan {
   Series series = Series::stats;
   std::size_t begin = 0;
@@ -18,12 +18,13 @@ struct ThinningPlan {
 };
 
 /// Picks the oldest segments of whichever resolution takes the most room. So each resolution
-/// gets a like share, and a curve is finer the more recent it is.
-ThinningPlan plan_thinning(const Ledger& ledger, Series series, const SegmentLimits& limits);
+/// gets a like share, and a curve is finer the more recent it is. Unless `newest_too`, it
+/// leaves out the latest sealed segment.
+ThinningPlan plan_thinning(const Ledger& ledger, Series series, const SegmentLimits& limits,
+                           bool newest_too);
 
-/// Of each name's steps, keeps the first and last, those with a value that is not finite, and
-/// from every 16 the first, the lowest and the highest. Writes the ledger.
+/// Keeps the steps that Survivors says. Writes the ledger.
 void thin(const std::filesystem::path& attempt, Ledger& ledger, const ThinningPlan& plan,
-          bool fsync);
+          const SegmentLimits& limits);
 
 }  // namespace tensortap::detail

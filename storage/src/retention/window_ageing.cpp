@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "format/file_io.h"
+#include "retention/retention.h"
 #include "tensortap/error.h"
-#include "tensortap/rundir/run_folder.h"
 #include "tensortap/storage/segment.h"
 #include "write/segment_writer.h"
 
@@ -214,13 +214,14 @@ WindowExtent window_extent(const fs::path& attempt, const Ledger& ledger, SeqRan
   return extent;
 }
 
-std::uint64_t earlier_window_bytes(const fs::path& attempt) {
-  const SeqRange all;
-  std::uint64_t size = 0;
-  for (const fs::path& folder : attempts_before(attempt)) {
-    size += window_bytes(folder, read_ledger(folder), {&all, 1});
-  }
-  return size;
+std::uint64_t window_bytes(const fs::path& attempt, Ranges ranges) {
+  return window_bytes(attempt, read_ledger(attempt), ranges);
+}
+
+void reduce_window(const fs::path& attempt, Ranges kept) {
+  Ledger ledger = take_over(attempt, false);
+  for (LedgerEntry& entry : ledger.of(Series::window)) entry.irreducible = 0;
+  age_window(attempt, ledger, {.floor = SeqRange::endless, .kept = kept}, {});
 }
 
 }  // namespace tensortap::detail

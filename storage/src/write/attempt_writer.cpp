@@ -2,13 +2,18 @@
 
 #include <fmt/format.h>
 
-#include "format/file_io.h"
+#include <future>
+
+#include "compact/compactor.h"
 #include "retention/retention.h"
 #include "retention/window_ageing.h"
 #include "tensortap/core/clock.h"
 #include "tensortap/core/text.h"
 #include "tensortap/error.h"
 #include "write/free_space.h"
+#include "write/late_sync.h"
+#include "write/leftovers.h"
+#include "write/refusals.h"
 #include "write/segment_sizing.h"
 #include "write/segment_writer.h"
 
@@ -18,6 +23,13 @@ namespace {
 
 // Rolling a segment takes milliseconds, which short steps must not pay one by one.
 constexpr std::chrono::milliseconds shortest_window_segment{500};
+
+// Past this many sealed segments that await compaction, storing waits for it.
+constexpr std::size_t most_uncompacted = 16;
+
+std::launch launch_policy(const StoreOptions& options) {
+  return options.background ? std::launch::async | std::launch::deferred : std::launch::deferred;
+}
 
 const char* flaw_of(const Piece& piece) noexcept {
   if (!holds_kind(piece.series, piece.kind)) {
@@ -59,6 +71,11 @@ struct AttemptWriter::State {
   StoreOptions options;
   FreeSpace free_space;
   Ledger ledger;
+  Refusals refusals{ledger};
+  Compactor compactor{folder, ledger, launch_policy(options)};
+  Retention retention{folder, ledger, compactor, options};
+  LateSync late_sync{launch_policy(options)};
+  bool adopted = adopt_unlisted(folder, ledger);
   std::array<Tail, series_count> tails;
   std::uint64_t seen_seq = 0;  // above that of every piece so far
   std::uint64_t settled_seq = 0;
@@ -69,7 +86,6 @@ struct AttemptWriter::State {
         options(store_options),
         free_space(folder, options.min_free),
         ledger(read_ledger(folder, LedgerPart::all)) {
-    adopt_unlisted();
     for (const Series series : every_series) {
       if (ledger.of(series).empty()) continue;
       const Commit commit = latest_commit(folder, ledger.of(series).back());
@@ -80,19 +96,13 @@ struct AttemptWriter::State {
     seen_seq = settled_seq;
   }
 
-  // After a power loss without fsync, the ledger may be older than the segments.
-  void adopt_unlisted() {
-    for (const Series series : every_series) {
-      Locator next;
-      next.series = series;
-      for (next.number = ledger.next_number.at(slot_of(series));; ++next.number) {
-        const auto entry = describe_segment(folder / segment_file_name(next));
-        if (!entry) break;
-        if (entry->commit.used.rows == 0 || entry->commit.has(Commit::thinned)) continue;
-        ledger.of(series).push_back(*entry);
-        ledger.next_number.at(slot_of(series)) = next.number + 1;
-      }
-    }
+  [[nodiscard]] SegmentLimits limits() const {
+    return segment_limits(options.memory_limit, rank_share(folder, options));
+  }
+
+  static void stop_filling(Tail& tail) {
+    if (tail.writer) tail.writer->check();
+    tail.writer.reset();
   }
 
   /// Seals every listed segment that nobody is filling. Returns whether the ledger changed.
@@ -104,7 +114,11 @@ struct AttemptWriter::State {
       for (LedgerEntry& entry : std::span(entries).first(entries.size() - filling)) {
         if (entry.state != SegmentState::open) continue;
         changed = true;
-        if (seal_segment(folder, entry, options.fsync)) continue;
+        if (seal_segment(folder, entry, options.fsync)) {
+          // Curves are synced as they are compacted, and most of the window never needs the disk.
+          if (series == Series::tensors) late_sync.add(folder / segment_file_name(entry.locator));
+          continue;
+        }
         entry.state = SegmentState::lost;
         entry.commit.steps.last = StepRange{}.last;
       }
@@ -118,31 +132,33 @@ struct AttemptWriter::State {
   /// Finishes whatever an earlier writer was doing when it stopped.
   void tidy_up() {
     if (tidy) return;
-    // Without a ledger to trust, an unlisted segment may be a damaged one, and is kept.
     const bool trusted = ledger.generation > 0;
-    if (seal_closed()) write_ledger(folder, ledger, options.fsync);
-    for (const fs::path& file : list_folder(folder)) {
-      const auto name = parse_segment_name(file);
-      if (file.extension() == DraftFile::suffix || (name && is_leftover(file, *name, trusted))) {
-        remove_file(file);
-      }
-    }
-    keep_within_share(folder, ledger, options);
+    if (seal_closed() || adopted) write_ledger(folder, ledger, options.fsync);
+    remove_leftovers(folder, ledger, trusted);
+    after_sealing();
     tidy = true;
   }
 
-  [[nodiscard]] bool is_leftover(const fs::path& file, SegmentName name, bool trusted) const {
-    const auto& entries = ledger.of(name.series);
-    const bool listed = std::ranges::any_of(entries, [&](const LedgerEntry& entry) {
-      return entry.locator.number == name.number && entry.state != SegmentState::expired;
-    });
-    if (listed) return false;
-    if (file.extension() != ".h5") return true;
-    const auto found = describe_segment(file);
-    return found && (trusted || found->commit.used.rows == 0);
+  void after_sealing() {
+    compactor.wake(limits());
+    compactor.tend(options.max_size ? 1 : most_uncompacted);
+    retention.enforce(false);
+  }
+
+  /// False if a low disk refuses it.
+  bool admit(std::uint64_t position, const Piece& piece) {
+    if (refusals.has(piece.series, position)) return false;
+    const bool admitted = piece.offset > 0
+                              ? !refusals.has_start_of(piece)
+                              : free_space.take(piece.series, piece.total_size + sizeof(Row));
+    const auto& writer = tails[slot_of(piece.series)].writer;
+    if (admitted ? refusals.has_news(piece.series) : writer && writer->has_news()) commit();
+    if (!admitted) refusals.add(position, piece);
+    return admitted;
   }
 
   void commit() {
+    if (refusals.settle()) write_ledger(folder, ledger, options.fsync);
     Tail* last = nullptr;
     for (Tail& tail : tails) {
       if (!tail.writer || !tail.writer->has_news()) continue;
@@ -165,7 +181,7 @@ struct AttemptWriter::State {
   void roll(const Piece& piece) {
     Tail& tail = tails.at(slot_of(piece.series));
     commit();
-    tail.writer.reset();
+    stop_filling(tail);
     seal_closed();
 
     auto& entries = ledger.of(piece.series);
@@ -184,7 +200,7 @@ struct AttemptWriter::State {
     start.steps.include(piece.step);
     entries.push_back({.locator = tail.writer->locator(), .commit = start});
     write_ledger(folder, ledger, options.fsync);
-    keep_within_share(folder, ledger, options);
+    after_sealing();
   }
 };
 
@@ -204,22 +220,31 @@ void AttemptWriter::append(std::uint64_t position, const Piece& piece) {
   if (position >= tail.end_position) {
     // Not in the constructor, which must be able to tell what is stored on a full disk.
     state.tidy_up();
-    state.free_space.take(piece.bytes.size() + sizeof(Row));
-    while (!tail.writer || !tail.writer->append(piece)) state.roll(piece);
-    tail.end_position = position + 1;
+    if (state.admit(position, piece)) {
+      while (!tail.writer || !tail.writer->append(piece)) state.roll(piece);
+      tail.end_position = position + 1;
+    }
   }
   state.seen_seq = std::max(state.seen_seq, piece.seq + 1);
 }
 
 void AttemptWriter::commit() { state_->commit(); }
 
+void AttemptWriter::tend() {
+  state_->commit();
+  state_->compactor.tend(most_uncompacted);
+  state_->late_sync.tend();
+}
+
 void AttemptWriter::seal() {
   State& state = *state_;
   state.commit();
   state.tidy_up();
-  for (State::Tail& tail : state.tails) tail.writer.reset();
+  for (State::Tail& tail : state.tails) State::stop_filling(tail);
   if (state.seal_closed()) write_ledger(state.folder, state.ledger, state.options.fsync);
-  keep_within_share(state.folder, state.ledger, state.options);
+  state.compactor.catch_up(state.limits());
+  state.retention.enforce(true);
+  state.late_sync.wait();
 }
 
 bool AttemptWriter::has_window() const noexcept {
@@ -233,7 +258,7 @@ void AttemptWriter::age_window(const WindowRule& rule) {
   State::Tail& tail = state.tails[slot_of(Series::window)];
   if (tail.writer && tail.writer->next_commit().first_seq < rule.floor &&
       Clock::now() - tail.opened >= shortest_window_segment) {
-    tail.writer.reset();
+    State::stop_filling(tail);
     state.seal_closed();
     write_ledger(state.folder, state.ledger, state.options.fsync);
   }
@@ -252,6 +277,12 @@ std::uint64_t AttemptWriter::stored() const noexcept {
   std::uint64_t stored = 0;
   for (const State::Tail& tail : state_->tails) stored += tail.stored;
   return stored;
+}
+
+std::uint64_t AttemptWriter::refused() const noexcept { return state_->ledger.refused; }
+
+StoreWarnings AttemptWriter::warnings() const {
+  return {state_->free_space.warning(), state_->retention.warning(), state_->late_sync.error()};
 }
 
 }  // namespace tensortap::detail

@@ -11,6 +11,7 @@ namespace tensortap::detail {
 struct SegmentLimits {
   std::uint64_t rows = 0;
   std::uint64_t bytes = 0;
+  std::uint64_t compact_rows = 0;  ///< several blocks of `rows`
 };
 
 /// `share` is this rank's part of store.max_size.

@@ -5,10 +5,10 @@
 #include "format/checksum.h"
 #include "format/file_io.h"
 #include "format/hdf5_header.h"
+#include "format/index_file.h"
 #include "tensortap/error.h"
 #include "tensortap/rundir/run_folder.h"
 #include "tensortap/storage/encoding.h"
-#include "tensortap/storage/name_index.h"
 #include "tensortap/storage/segment.h"
 
 namespace tensortap::detail {
@@ -32,8 +32,7 @@ void write_commit(const Fd& fd, const fs::path& path, const Locator& locator, Co
 }
 
 Fd create_segment(const fs::path& path, Locator& locator, Commit start, bool fsync) {
-  Hdf5Header header =
-      make_hdf5_header(locator.series, locator.capacity, zone_capacity(locator.capacity));
+  Hdf5Header header = make_hdf5_header(locator, locator.capacity, zone_capacity(locator.capacity));
   locator.offsets = header.offsets;
   locator.checksum = checksum_of(locator);
   std::ranges::copy(bytes_of(locator), header.bytes.begin());
@@ -44,15 +43,8 @@ Fd create_segment(const fs::path& path, Locator& locator, Commit start, bool fsy
   // Written now, so that a later commit needs no new block from a full disk.
   file.write(locator.offsets.commits, bytes_of(std::array{start, start}));
   file.resize(file_size(locator, locator.capacity));
-  return file.publish(fsync);
-}
-
-Locator new_locator(SegmentName name, const Extents& capacity) {
-  return {.version = format_version,
-          .series = name.series,
-          .number = name.number,
-          .offsets = {},
-          .capacity = capacity};
+  file.publish(fsync);
+  return open_file(path, O_RDWR);
 }
 
 bool is_scalar(const Piece& piece) {
@@ -89,8 +81,7 @@ void trim(const Fd& fd, const fs::path& path, const Locator& locator, const Exte
   }
   const std::uint64_t size = file_size(locator, trimmed);
   if (size_of(fd, path) <= size) return;
-  const Hdf5Header header =
-      make_hdf5_header(locator.series, trimmed, zone_capacity(locator.capacity));
+  const Hdf5Header header = make_hdf5_header(locator, trimmed, zone_capacity(locator.capacity));
   if (header.offsets != locator.offsets) return;  // Another libhdf5 made this one.
   // In this order, because HDF5 accepts a file that is longer than its header says.
   write_at(fd, path, user_block_size, std::span(header.bytes).subspan(user_block_size));
@@ -102,9 +93,12 @@ void trim(const Fd& fd, const fs::path& path, const Locator& locator, const Exte
 
 SegmentWriter::SegmentWriter(const fs::path& attempt, SegmentName name, const Extents& capacity,
                              const Commit& start, bool fsync)
-    : path_(attempt / segment_file_name(new_locator(name, capacity))),
+    : path_(attempt / segment_file_name(name)),
       fsync_(fsync),
-      locator_(new_locator(name, capacity)),
+      locator_{.version = format_version,
+               .series = name.series,
+               .number = name.number,
+               .capacity = capacity},
       fd_(create_segment(path_, locator_, start, fsync)),
       next_(start),
       heap_(fd_, path_, locator_.offsets.heap, capacity.heap) {}
@@ -146,36 +140,22 @@ bool SegmentWriter::append(const Piece& piece) {
     row.body[Row::kind_word] = static_cast<std::uint64_t>(piece.kind);
     add_slices(piece, row);
   }
-  note_record(row);
+  note_row(next_, row);
   return true;
 }
 
 void SegmentWriter::append_copy(const SegmentTexts& texts, Row row,
                                 std::span<const std::byte> stored) {
-  const auto text = [&](std::uint32_t id) { return Text{id, texts.text(id).value_or("")}; };
-  const Piece piece{.name = text(row.name),
-                    .mode = text(row.mode),
-                    .attributes = text(row.attributes),
-                    .shape = *texts.shape(row.shape)};
-  row.shape = texts_.add(piece, locator_.capacity, next_.used);
+  row.shape = texts_.add(texts, row, locator_.capacity, next_.used);
   if (row.shape == 0) throw DamageError("a segment's texts do not fit its copy.");
   Slice slice = row.slice();
   slice.offset = next_.used.heap;
-  std::memcpy(row.body.data(), &slice, sizeof slice);
+  row.set_slice(slice);
   heap_.add(stored);
   heap_.flush();
   next_.used.heap += stored.size();
   add_row(row);
-  note_record(row);
-}
-
-void SegmentWriter::note_record(const Row& row) {
-  if (row.step < next_.steps.last) next_.flags |= Commit::unordered;
-  if (row.has(Row::replaces)) next_.flags |= Commit::replacing;
-  if (!row.has(Row::partial)) ++next_.stored;
-  next_.steps.include(row.step);
-  next_.first_seq = std::min(next_.first_seq, row.seq);
-  next_.last_seq = std::max(next_.last_seq, row.seq);
+  note_row(next_, row);
 }
 
 void SegmentWriter::add_slices(const Piece& piece, Row& row) {
@@ -192,8 +172,9 @@ void SegmentWriter::add_slices(const Piece& piece, Row& row) {
     slice.start = piece.offset + (i * max_slice_bytes);
     slice.length = bytes.size();
     encoded_.clear();
-    const bool encoded = wish != Encoding::raw && bytes.size() % element_size(piece.dtype) == 0 &&
-                         encode(wish, piece.dtype, bytes, encoded_);
+    const Encoding encoding = best_encoding(wish, piece.dtype, bytes);
+    const bool encoded =
+        encoding != Encoding::raw && encode(encoding, piece.dtype, bytes, encoded_);
     if (encoded) bytes = encoded_;
     slice.offset = next_.used.heap;
     slice.size = bytes.size();
@@ -202,10 +183,10 @@ void SegmentWriter::add_slices(const Piece& piece, Row& row) {
     if (encoded) heap_.flush();
     next_.used.heap += bytes.size();
 
-    row.encoding = encoded ? wish : Encoding::raw;
+    row.encoding = encoded ? encoding : Encoding::raw;
     row.flags = flags;
     if (slice.start + slice.length < piece.total_size) row.flags |= Row::partial;
-    std::memcpy(row.body.data(), &slice, sizeof slice);
+    row.set_slice(slice);
     add_row(row);
   }
 }
@@ -258,7 +239,10 @@ bool seal_segment(const fs::path& attempt, LedgerEntry& entry, bool fsync) {
   commit->flags |= Commit::sealed;
   write_commit(fd, path, entry.locator, *commit);
   trim(fd, path, entry.locator, commit->used, fsync);
-  write_name_index(Segment(std::move(fd), path, entry.locator, *commit));
+  check_written(fd, path);
+  if (holds_bulk(entry.locator.series)) {
+    write_index_file(Segment(std::move(fd), path, entry.locator, *commit));
+  }
   entry.commit = *commit;
   entry.state = SegmentState::sealed;
   return true;

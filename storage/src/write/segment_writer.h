@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "format/file_io.h"
 #include "tensortap/storage/attempt_writer.h"
 #include "tensortap/storage/ledger.h"
 #include "tensortap/storage/segment_texts.h"
@@ -13,7 +14,7 @@
 
 namespace tensortap::detail {
 
-/// Fills one new segment. After a failure it is of no more use.
+/// Fills one new plain segment. After a failure it is of no more use.
 class SegmentWriter {
  public:
   /// Creates the file, with `start` as its first commit.
@@ -30,12 +31,12 @@ class SegmentWriter {
   [[nodiscard]] bool append(const Piece& piece);
   /// Appends another segment's row, and its slice as that segment holds it. It must fit.
   void append_copy(const SegmentTexts& texts, Row row, std::span<const std::byte> stored);
-  /// Writes the payloads so far, so that the caller may reuse their memory.
-  void release_payloads() { heap_.flush(); }
   /// Writes all that was appended, without showing it to readers.
   void flush();
   /// Shows what was flushed.
   void publish();
+  /// Throws if a write has failed after it returned.
+  void check() const { check_written(fd_, path_); }
 
   [[nodiscard]] const Locator& locator() const noexcept { return locator_; }
   /// What `publish` will write. The caller sets the positions and `settled_seq`.
@@ -45,7 +46,6 @@ class SegmentWriter {
  private:
   void add_slices(const Piece& piece, Row& row);
   void add_row(Row& row);
-  void note_record(const Row& row);
   void flush_rows();
 
   std::filesystem::path path_;
@@ -62,8 +62,9 @@ class SegmentWriter {
   std::vector<std::byte> encoded_;
 };
 
-/// Marks an open segment as sealed, trims it and indexes it, and updates `entry`. It may be
-/// repeated after a kill at any point. False if the segment is missing or has no readable commit.
+/// Marks an open segment as sealed, trims it, indexes one of whole tensors, and updates `entry`. It
+/// may be repeated after a kill at any point. False if the segment is missing or has no readable
+/// commit.
 bool seal_segment(const std::filesystem::path& attempt, LedgerEntry& entry, bool fsync);
 
 /// Deletes a segment and its index.

@@ -2,7 +2,6 @@
 
 #include "format/checksum.h"
 #include "format/file_io.h"
-#include "tensortap/storage/segment_texts.h"
 
 namespace tensortap::detail {
 
@@ -40,6 +39,16 @@ std::uint32_t TextWriter::add(const Piece& piece, const Extents& capacity, Exten
   }
   latest_shape_.set(piece.name.id, known->second + 1);
   return first_shape_id + known->second;
+}
+
+std::uint32_t TextWriter::add(const SegmentTexts& texts, const Row& row, const Extents& capacity,
+                              Extents& used) {
+  const auto text = [&](std::uint32_t id) { return Text{id, texts.text(id).value_or("")}; };
+  return add({.name = text(row.name),
+              .mode = text(row.mode),
+              .attributes = text(row.attributes),
+              .shape = *texts.shape(row.shape)},
+             capacity, used);
 }
 
 void TextWriter::put(std::uint32_t id, std::string_view text, Extents& used) {

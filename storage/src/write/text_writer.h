@@ -11,6 +11,7 @@
 #include "tensortap/storage/attempt_writer.h"
 #include "tensortap/storage/id_map.h"
 #include "tensortap/storage/segment_format.h"
+#include "tensortap/storage/segment_texts.h"
 
 namespace tensortap::detail {
 
@@ -20,8 +21,15 @@ class TextWriter {
   /// Adds what the piece needs, and returns the id of its shape. 0, with nothing added, if that
   /// would not fit in `capacity`.
   std::uint32_t add(const Piece& piece, const Extents& capacity, Extents& used);
+  /// The same for a checked row of another segment.
+  std::uint32_t add(const SegmentTexts& texts, const Row& row, const Extents& capacity,
+                    Extents& used);
   void flush(const Fd& fd, const std::filesystem::path& path, const Offsets& offsets,
              const Extents& used);
+
+  // What has been added since the last flush.
+  [[nodiscard]] std::span<const TextRow> pending_rows() const noexcept { return pending_rows_; }
+  [[nodiscard]] const std::string& pending_bytes() const noexcept { return pending_bytes_; }
 
   /// The most that one piece can add.
   static Extents most_for(const Piece& piece) noexcept;

@@ -136,9 +136,9 @@ struct Reply {
 };
 
 /// What the writer wants the user to be warned of, each once.
-enum class Notice : std::uint8_t { disk_filling, low_disk, size_limit };
+enum class Notice : std::uint8_t { disk_filling, low_disk, size_limit, late_error };
 inline constexpr auto notice_names =
-    std::to_array<std::string_view>({"disk_filling", "low_disk", "size_limit"});
+    std::to_array<std::string_view>({"disk_filling", "low_disk", "size_limit", "late_error"});
 inline constexpr std::size_t notice_count = notice_names.size();
 
 /// The highest of the steps that it was shown, none of them negative. One process writes it.

@@ -8,7 +8,7 @@
 // A run has a folder rank-<r>/attempt-<a>/ for each Recorder's part. file_names.h lists the files.
 namespace tensortap::detail {
 
-inline constexpr int format_version = 1;
+inline constexpr int format_version = 2;
 
 struct AttemptId {
   int rank = 0;

@@ -7,20 +7,15 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string_view>
+#include <string>
 
 #include "tensortap/core/payload.h"
 #include "tensortap/dtype.h"
 #include "tensortap/kind.h"
+#include "tensortap/storage/segment_texts.h"
 #include "tensortap/storage/window.h"
 
 namespace tensortap::detail {
-
-/// Text with a small number that stands for it throughout one attempt. Number 0 is empty text.
-struct Text {
-  std::uint32_t id = 0;
-  std::string_view text{};
-};
 
 /// A record, or one fragment of a large one.
 struct Piece {
@@ -54,6 +49,14 @@ struct StoreOptions {
   std::optional<std::uint64_t> max_size{};  ///< of the whole run
   std::optional<std::uint64_t> min_free{};  ///< unset: 5% of the disk or 10 GiB, whichever is less
   std::uint64_t window_size = std::numeric_limits<std::uint64_t>::max();
+  bool background = false;  ///< compacts and syncs sealed segments on other threads
+};
+
+/// What the user should know, each a sentence or empty.
+struct StoreWarnings {
+  std::string low_disk;    ///< records are being refused
+  std::string size_limit;  ///< the rank does not fit its share of max_size
+  std::string late_error;  ///< a sealed segment has not reached the disk
 };
 
 /// Appends to one attempt's segments. One per attempt, on one thread.
@@ -68,11 +71,14 @@ class AttemptWriter {
   /// Neither commits nor seals.
   ~AttemptWriter();
 
-  /// `position` is the piece's place in the ring. It rises from call to call.
+  /// `position` is the piece's place in the ring. It rises from call to call. A disk that is low
+  /// may refuse it.
   void append(std::uint64_t position, const Piece& piece);
   /// Shows readers all that was appended.
   void commit();
-  /// Commits, then trims and indexes the open segments. Appending may go on in new ones.
+  /// Commits, and takes up what the background has finished. Call it now and then.
+  void tend();
+  /// Commits, then seals, compacts and syncs the open segments. Appending may go on in new ones.
   void seal();
 
   // The flight recorder's window, as committed.
@@ -86,6 +92,9 @@ class AttemptWriter {
 
   /// Whole records committed in this attempt, by earlier writers too, expired or not.
   [[nodiscard]] std::uint64_t stored() const noexcept;
+  /// The same for those that a low disk has kept out.
+  [[nodiscard]] std::uint64_t refused() const noexcept;
+  [[nodiscard]] StoreWarnings warnings() const;
 
  private:
   struct State;

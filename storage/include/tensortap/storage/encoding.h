@@ -9,6 +9,9 @@
 
 namespace tensortap::detail {
 
+/// `wish`, or another that loses no more and suits these elements better.
+Encoding best_encoding(Encoding wish, DType dtype, std::span<const std::byte> elements);
+
 /// Appends `elements`, compressed, to `out`. Returns false and appends nothing if `encoding` does
 /// not suit `dtype` or would not shrink them.
 bool encode(Encoding encoding, DType dtype, std::span<const std::byte> elements,

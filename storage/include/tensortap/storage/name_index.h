@@ -1,21 +1,23 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "tensortap/core/file.h"
 #include "tensortap/storage/ledger.h"
 
 namespace tensortap::detail {
 
-class Segment;
-
-/// A segment with fewer rows is scanned as fast as an index is read, so it gets none.
+/// A plain segment with fewer rows is scanned as fast as an index is read, so it gets none.
 inline constexpr std::uint64_t min_indexed_rows = 1024;
 
 /// What a curve needs of one whole record.
@@ -25,6 +27,10 @@ struct Point {
   std::array<std::uint64_t, 9> body{};  ///< Stats, or else Slice::value alone
 
   static Point of(const Row& row, Series series) noexcept;
+  static std::uint64_t tag_of(std::uint32_t call, std::uint32_t attributes,
+                              std::uint8_t flags) noexcept {
+    return std::uint64_t{call} << 32U | std::min(attributes, 0xFFFFFFU) << 8U | flags;
+  }
   [[nodiscard]] std::uint32_t call() const noexcept {
     return static_cast<std::uint32_t>(tag >> 32U);
   }
@@ -39,7 +45,7 @@ struct Point {
 
 /// The whole records of one name, mode and kind in one segment.
 struct NameGroup {
-  std::uint64_t name_hash = 0;
+  std::uint64_t name_hash = 0;  ///< in an index file
   std::uint32_t name = 0;
   std::uint32_t mode = 0;
   std::uint32_t records = 0;
@@ -50,7 +56,8 @@ struct NameGroup {
 };
 
 /// A sealed segment's points, by name and in columns, so that one name's curve is a few reads.
-/// It only repeats the segment: whenever it gives nothing, scan that instead.
+/// They come from a compact segment itself, or from the index file beside a plain one. Whenever it
+/// gives nothing, scan the segment instead. One thread at a time.
 class NameIndex {
  public:
   static constexpr std::size_t column_count = sizeof(Point) / sizeof(std::uint64_t);
@@ -69,35 +76,52 @@ class NameIndex {
     std::array<Column, column_count> columns{};
   };
   struct Details {
-    GroupHeader header;
+    GroupHeader header{};  ///< in an index file
     std::string name;
     std::string mode;
+  };
+
+  /// What answers for one of the two kinds of file.
+  class Source {
+   public:
+    Source() = default;
+    Source(const Source&) = delete;
+    Source& operator=(const Source&) = delete;
+    virtual ~Source() = default;
+
+    virtual std::span<const NameGroup> groups() = 0;
+    virtual std::span<const NameGroup> candidates(std::string_view name) = 0;
+    virtual std::optional<Details> details(const NameGroup& group) = 0;
+    virtual bool read(const NameGroup& group, const Details& details, unsigned words,
+                      std::vector<Point>& points) = 0;
   };
 
   /// Nothing if it is missing, damaged or another segment's.
   static std::optional<NameIndex> open(const std::filesystem::path& attempt,
                                        const LedgerEntry& entry);
 
-  [[nodiscard]] std::span<const NameGroup> groups() const noexcept { return groups_; }
-  /// Those of `name` and, very rarely, of another with the same hash.
-  [[nodiscard]] std::span<const NameGroup> candidates(std::string_view name) const;
-  [[nodiscard]] std::optional<Details> details(const NameGroup& group) const;
+  /// Costs in proportion to the segment's names.
+  [[nodiscard]] std::span<const NameGroup> groups() const { return source_->groups(); }
+  /// Those of `name` and, very rarely, of another. Valid until the next call.
+  [[nodiscard]] std::span<const NameGroup> candidates(std::string_view name) const {
+    return source_->candidates(name);
+  }
+  /// Nothing if the index is damaged.
+  [[nodiscard]] std::optional<Details> details(const NameGroup& group) const {
+    return source_->details(group);
+  }
 
   /// Replaces `points`, filling only the words of `body` that have a bit in `words`. False if
   /// they are damaged.
   [[nodiscard]] bool read(const NameGroup& group, const Details& details, unsigned words,
-                          std::vector<Point>& points) const;
+                          std::vector<Point>& points) const {
+    return source_->read(group, details, words, points);
+  }
 
  private:
-  NameIndex() = default;
+  explicit NameIndex(std::shared_ptr<Source> source) : source_(std::move(source)) {}
 
-  Fd fd_;
-  std::filesystem::path path_;
-  std::uint64_t file_size_ = 0;
-  std::vector<NameGroup> groups_;  // by name_hash
+  std::shared_ptr<Source> source_;
 };
-
-/// Writes the index beside a sealed segment, unless that is small or damaged.
-void write_name_index(const Segment& segment);
 
 }  // namespace tensortap::detail

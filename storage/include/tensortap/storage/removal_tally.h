@@ -15,17 +15,23 @@ namespace tensortap::detail {
 class RemovalTally {
  public:
   void add(const Segment& segment, const Row& row) {
-    const Kind kind = kind_of(segment.series(), row);
-    const auto [found, is_new] = gaps_.try_emplace({row.name, row.mode, kind});
+    const auto text = [&](std::uint32_t id) {
+      return Text{id, segment.texts().text(id).value_or("")};
+    };
+    add(text(row.name), text(row.mode), kind_of(segment.series(), row), row.step);
+  }
+
+  void add(Text name, Text mode, Kind kind, std::int64_t step) {
+    const auto [found, is_new] = gaps_.try_emplace({name.id, mode.id, kind});
     Gap& gap = found->second;
     if (is_new) {
-      gap.name = segment.texts().text(row.name).value_or("");
-      gap.mode = segment.texts().text(row.mode).value_or("");
+      gap.name = name.text;
+      gap.mode = mode.text;
       gap.kind = kind;
-      gap.first_step = gap.last_step = row.step;
+      gap.first_step = gap.last_step = step;
     }
-    gap.first_step = std::min(gap.first_step, row.step);
-    gap.last_step = std::max(gap.last_step, row.step);
+    gap.first_step = std::min(gap.first_step, step);
+    gap.last_step = std::max(gap.last_step, step);
     ++gap.count;
   }
 

@@ -15,8 +15,8 @@
 #include "tensortap/kind.h"
 #include "tensortap/stats.h"
 
-// The bytes of a segment, which docs/format.md explains. They are stored in runs, so they never
-// change.
+// The bytes of a plain segment, which docs/format.md explains. They are stored in runs, so they
+// never change. A compact one differs as src/compact/directory.h says.
 //
 //   | Locator | HDF5 header | commits | texts | text_bytes | zones | index | heap |
 //   0         512
@@ -71,8 +71,8 @@ struct Offsets {
   std::uint64_t texts = 0;
   std::uint64_t text_bytes = 0;
   std::uint64_t zones = 0;
-  std::uint64_t index = 0;
-  std::uint64_t heap = 0;  ///< 0 in a segment of statistics, which has none
+  std::uint64_t index = 0;  ///< in a compact segment: the directory
+  std::uint64_t heap = 0;   ///< 0 in a plain segment of statistics, which has none
 
   bool operator==(const Offsets&) const = default;
 };
@@ -85,8 +85,8 @@ struct Locator {
   Series series = Series::values;
   std::array<std::uint8_t, 3> reserved{};
   std::uint64_t number = 0;
-  Offsets offsets;
-  Extents capacity;  ///< as created; sealing trims the last dataset
+  Offsets offsets{};
+  Extents capacity{};  ///< as created; sealing trims the last dataset
   std::uint64_t checksum = 0;
 };
 static_assert(sizeof(Locator) == 112);
@@ -97,6 +97,7 @@ struct Commit {
   static constexpr std::uint64_t unordered = 2;  ///< some row has a lower step than one before it
   static constexpr std::uint64_t replacing = 4;  ///< some row has Row::replaces
   static constexpr std::uint64_t thinned = 8;    ///< it holds what is left of other segments
+  static constexpr std::uint64_t compact = 16;   ///< its rows are sorted by name and compressed
 
   Extents used;
   std::uint64_t earlier_rows = 0;  ///< as of the commit before
@@ -114,6 +115,12 @@ struct Commit {
   [[nodiscard]] bool has(std::uint64_t flag) const noexcept { return (flags & flag) != 0; }
 };
 static_assert(sizeof(Commit) == 120);
+
+/// Where a compact segment has the rows of one that went into it.
+struct Origin {
+  std::uint64_t begin_position = 0;
+  std::uint64_t first_row = 0;
+};
 
 /// Ids from here up are shapes, such as "[32,128]", and hold within one segment only.
 inline constexpr std::uint32_t first_shape_id = std::uint32_t{1} << 31U;
@@ -174,6 +181,9 @@ struct Row {
   [[nodiscard]] Slice slice() const noexcept {
     return {body[0], body[1], body[2], body[3], body[4], std::bit_cast<double>(body[5])};
   }
+  void set_slice(const Slice& slice) noexcept { std::memcpy(body.data(), &slice, sizeof slice); }
+  /// Whether its bytes are not in the heap, but are Slice::value in its dtype.
+  [[nodiscard]] bool lives_in_value() const noexcept { return has(scalar) && slice().size == 0; }
   /// Inverted, so that a row of zeros fails.
   [[nodiscard]] std::uint32_t expected_parity() const noexcept {
     const auto bits = static_cast<std::uint64_t>(step);
@@ -181,6 +191,16 @@ struct Row {
   }
 };
 static_assert(sizeof(Row) == 128 && offsetof(Row, body) == 56);
+
+/// Makes `commit` tell of one more row, except in `used`.
+inline void note_row(Commit& commit, const Row& row) noexcept {
+  if (row.step < commit.steps.last) commit.flags |= Commit::unordered;
+  if (row.has(Row::replaces)) commit.flags |= Commit::replacing;
+  if (!row.has(Row::partial)) ++commit.stored;
+  commit.steps.include(row.step);
+  commit.first_seq = std::min(commit.first_seq, row.seq);
+  commit.last_seq = std::max(commit.last_seq, row.seq);
+}
 
 constexpr std::size_t row_size(Series series) noexcept {
   if (series == Series::stats) return offsetof(Row, body) + sizeof(Stats);
@@ -204,6 +224,17 @@ constexpr bool holds_kind(Series series, Kind kind) noexcept {
   return series == Series::values || series == Series::tensors || series == Series::window;
 }
 
+/// Whole tensors, which expire or age out. The other series are curves, which are compacted.
+constexpr bool holds_bulk(Series series) noexcept {
+  return series == Series::tensors || series == Series::window;
+}
+
+/// The elements that an Encoding sees in a row's slice. A reducer's are mostly doubles.
+inline DType encoded_dtype(Series series, const Row& row) noexcept {
+  if (kind_of(series, row) == Kind::tensor) return row.dtype;
+  return row.slice().length % sizeof(double) == 0 ? DType::float64 : DType::uint8;
+}
+
 inline constexpr std::array<Series, series_count> every_series{
     Series::values,  Series::stats,  Series::histograms,
     Series::tensors, Series::window, Series::summaries};
@@ -212,7 +243,13 @@ constexpr std::size_t slot_of(Series series) noexcept { return static_cast<std::
 
 std::string_view series_name(Series series);
 
+struct SegmentName {
+  Series series = Series::values;
+  std::uint64_t number = 0;
+};
+
 /// "stats-000012.h5"
+std::string segment_file_name(SegmentName name);
 std::string segment_file_name(const Locator& locator);
 /// "stats-000012.idx"
 std::string name_index_file_name(const Locator& locator);

@@ -10,9 +10,9 @@
 #include "tensortap/storage/extremes.h"
 #include "tensortap/storage/ledger.h"
 
-// The end of a name index: each name's extremes in a few blocks of steps, so that a picture of a
-// whole run reads almost none of it. docs/format.md has the bytes. It only repeats the segment:
-// whenever it gives nothing, scan that instead.
+// A table of a compact segment, or the end of a format 1 index file: each name's extremes in a few
+// blocks of steps, so that a picture of a whole run reads almost none of it. docs/format.md has the
+// bytes. It only repeats the segment: whenever it gives nothing, scan that instead.
 namespace tensortap::detail {
 
 /// The columns of a summary of statistics. One of numbers has a single column.

@@ -12,6 +12,12 @@
 
 namespace tensortap::detail {
 
+/// Text with a small number that stands for it throughout one attempt. Number 0 is empty text.
+struct Text {
+  std::uint32_t id = 0;
+  std::string_view text{};
+};
+
 /// The names, modes, attributes and shapes that one segment's rows refer to.
 class SegmentTexts {
  public:

@@ -23,7 +23,11 @@ struct WindowExtent {
   bool cut = false;  ///< some of them have been discarded
 };
 
-/// The room that the windows of the rank's earlier attempts take.
-std::uint64_t earlier_window_bytes(const std::filesystem::path& attempt);
+// For an attempt that has no writer.
+
+/// The size of the window segments that hold any record of `ranges`.
+std::uint64_t window_bytes(const std::filesystem::path& attempt, std::span<const SeqRange> ranges);
+/// Discards all of its window that is not in `kept`.
+void reduce_window(const std::filesystem::path& attempt, std::span<const SeqRange> kept);
 
 }  // namespace tensortap::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "alerts/alerter.h"
 #include "drain/piece_decoder.h"
@@ -156,12 +157,14 @@ class Drain {
       while (consumer_.position() < end && store_batch(store, end, last)) {
         publisher_.publish_now_and_then(progress_);
       }
+      store.tend();
       if (last) settle_alerts(Alerter::Moment::end);
       flight_.tend(store, last || consumer_.position() == consumer_.claimed());
       if (last) {
         store.seal();
         flight_.finish(store, publisher_.crash_cause(), progress_.step);
       }
+      note_progress(store);
       if (last || consumer_.position() > before || consumer_.position() == consumer_.claimed()) {
         set_problem("");
       }
@@ -180,10 +183,25 @@ class Drain {
                                                      .memory_limit = settings_.writer_memory_limit,
                                                      .max_size = settings_.store_max_size,
                                                      .min_free = settings_.store_min_free,
-                                                     .window_size = flight_.window_size()});
-    progress_.stored = store.stored();
+                                                     .window_size = flight_.window_size(),
+                                                     .background = true});
+    note_progress(store);
     if (!stored_at_start_) stored_at_start_ = progress_.stored;
     return store;
+  }
+
+  void note_progress(const AttemptWriter& store) {
+    progress_.stored = store.stored();
+    progress_.refused = store.refused();
+    progress_.warning.clear();
+    const StoreWarnings warnings = store.warnings();
+    for (const auto& [notice, text] : {std::pair(wire::Notice::size_limit, &warnings.size_limit),
+                                       std::pair(wire::Notice::low_disk, &warnings.low_disk),
+                                       std::pair(wire::Notice::late_error, &warnings.late_error)}) {
+      if (text->empty()) continue;
+      progress_.warning = attempt_.explain(*text);
+      mailbox_.notify(notice, progress_.warning);
+    }
   }
 
   /// False if no entry was ready.
@@ -206,8 +224,8 @@ class Drain {
       bytes += piece->bytes.size();
     }
     if (entries == 0) return false;
-    store.commit();
-    progress_.stored = store.stored();
+    store.tend();
+    note_progress(store);
     settle_alerts(Alerter::Moment::commit);
     consumer_.release();
     flight_.tend(store, false);

@@ -11,6 +11,7 @@
 #include "tensortap/protocol/wire.h"
 #include "tensortap/rundir/attempt_files.h"
 #include "tensortap/storage/disk_room.h"
+#include "tensortap/storage/ledger.h"
 
 namespace tensortap::writer {
 namespace {
@@ -68,9 +69,12 @@ void Publisher::mark_ring() const {
 }
 
 RankStatus Publisher::status_of(const Progress& progress) {
-  RankStatus status = journal_.status(progress.stored);
+  RankStatus status = journal_.status(progress.stored + progress.refused);
+  status.stored = progress.stored;
+  status.dropped += progress.refused;
+  if (progress.refused > 0) status.losses[refusal_reason] = progress.refused;
   status.step = progress.step;
-  status.problem = progress.problem;
+  status.problem = progress.problem.empty() ? progress.warning : progress.problem;
   status.ring_fill = consumer_.fill();
   return status;
 }
@@ -85,9 +89,11 @@ void Publisher::publish(const Progress& progress) {
   try_to([&] { measure_growth(); });
   status.bytes_per_second = growth_.bytes_per_second();
   status.disk_room = growth_.room();
-  if (status.dropped != dropped_in_gaps_file_ &&
+  // The ledger has the gaps of what was refused.
+  const std::uint64_t dropped = status.dropped - progress.refused;
+  if (dropped != dropped_in_gaps_file_ &&
       try_to([&] { write_gaps(attempt_.path(), journal_.gaps()); })) {
-    dropped_in_gaps_file_ = status.dropped;
+    dropped_in_gaps_file_ = dropped;
   }
   try_to([&] { write_status(attempt_.path(), status); });
   // A long list of gaps must not take the time that storing needs.

@@ -18,8 +18,10 @@ namespace tensortap::writer {
 /// What the writer knows of its own work.
 struct Progress {
   std::uint64_t stored = 0;
+  std::uint64_t refused = 0;  ///< by a disk that is low
   std::optional<std::int64_t> step;
   std::string problem;  ///< why it cannot store, or empty text
+  std::string warning;  ///< what is wrong although it stores, or empty text
 };
 
 /// Keeps an attempt's status.json and gaps.json current. A write that fails is tried again later.

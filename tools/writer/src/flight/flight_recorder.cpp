@@ -40,11 +40,14 @@ FlightRecorder::FlightRecorder(std::filesystem::path attempt, const Settings& se
           settings.window_max_size.value_or(automatic_size(attempt_, settings, 4 * gib, 8))),
       most_kept_(
           settings.window_max_kept.value_or(automatic_size(attempt_, settings, 16 * gib, 4))),
+      most_with_spare_(automatic_size(attempt_, settings, most_kept_, 4)),
       steps_after_(settings.window_steps_after) {}
 
 void FlightRecorder::load() {
   if (loaded_) return;
-  earlier_bytes_ = earlier_window_bytes(attempt_);
+  earlier_ = EarlierWindows(attempt_);
+  // The latest may yet be needed to tell why the job had to start again.
+  earlier_.discard_spare(most_with_spare_, 1);
   try {
     file_ = read_trigger_file(attempt_);
   } catch (const DamageError& error) {
@@ -81,7 +84,7 @@ FlightRecorder::Event FlightRecorder::event_of(const Alert& alert) const {
           .reason = alert.message,
           .step = alert.step,
           .seq = seq,
-          .minor = alert.type != "nonfinite"};
+          .claim = alert.type == "nonfinite" ? Claim::failure : Claim::warning};
 }
 
 // From the file, which also has those that an earlier writer raised just before it died.
@@ -112,6 +115,7 @@ void FlightRecorder::tend(AttemptWriter& store, bool caught_up) {
     ++file_.calls_seen;
   }
   if (alerts_unread_) fire_alerts(store);
+  make_room(store);
   end_waits(store);
   save();
   if (!store.has_window()) return;
@@ -163,23 +167,43 @@ void FlightRecorder::finish(AttemptWriter& store, const std::optional<std::strin
   }
   save();
   store.age_window({.floor = SeqRange::endless, .kept = kept()});
+  make_room(store);
 }
 
-std::string FlightRecorder::refusal(AttemptWriter& store, const Event& event,
-                                    SeqRange range) const {
-  if (file_.triggers.size() >= most_triggers && event.source != crash) {
-    return fmt::format("not kept: an attempt keeps at most {} triggers", most_triggers);
-  }
+void FlightRecorder::admit(AttemptWriter& store, Claim claim, SeqRange range, TriggerEntry& entry) {
   std::vector<SeqRange> ranges = kept();
-  if (ranges.empty() && earlier_bytes_ == 0) return "";
+  const std::uint64_t earlier = earlier_.claimed_bytes();
+  const bool is_first = ranges.empty() && earlier == 0;
   const std::uint64_t before = store.window_bytes(ranges);
   ranges.push_back(range);
   const std::uint64_t after = store.window_bytes(ranges);
-  const std::uint64_t limit = event.minor ? most_kept_ / 2 : most_kept_;
+  const std::uint64_t limit = claim == Claim::warning ? most_kept_ / 2 : most_kept_;
+  const bool is_crash = entry.source == crash;
+  const bool too_many = file_.triggers.size() >= most_triggers && !is_crash;
+  const auto took_the_reserve = [&](const TriggerEntry& other) {
+    return other.source == entry.source && other.note.starts_with(beyond_limit_note);
+  };
   // A crash whose window is kept already costs nothing, since no step follows it.
-  if (earlier_bytes_ + after <= limit || (event.source == crash && after == before)) return "";
-  return fmt::format("not kept: with earlier windows it would exceed {}window.max_kept ({})",
-                     event.minor ? "half of " : "", format_size(most_kept_));
+  if (!too_many && (is_first || earlier + after <= limit || (is_crash && after == before))) {
+    entry.kept = range;
+  } else if (claim == Claim::failure && std::ranges::none_of(file_.triggers, took_the_reserve)) {
+    earlier_.discard_beyond_limit();
+    entry.kept = range;
+    entry.note = fmt::format("{} ({}), until a later attempt fails too", beyond_limit_note,
+                             format_size(most_kept_));
+  } else if (too_many) {
+    entry.note = fmt::format("not kept: an attempt keeps at most {} triggers", most_triggers);
+  } else {
+    entry.note =
+        fmt::format("not kept: with earlier windows it would exceed {}window.max_kept ({})",
+                    claim == Claim::warning ? "half of " : "", format_size(most_kept_));
+  }
+}
+
+void FlightRecorder::make_room(AttemptWriter& store) {
+  if (waits_.empty() || !earlier_.has_spare()) return;
+  const std::uint64_t own = store.window_bytes(kept());
+  earlier_.discard_spare(most_with_spare_ - std::min(most_with_spare_, own), 0);
 }
 
 void FlightRecorder::fire(AttemptWriter& store, const Event& event) {
@@ -191,8 +215,7 @@ void FlightRecorder::fire(AttemptWriter& store, const Event& event) {
   entry.step = event.step;
   entry.ns_since_epoch = now_ns_since_epoch();
   const SeqRange range{.first = mark == before.end() ? 0 : mark->floor};
-  entry.note = refusal(store, event, range);
-  if (entry.note.empty()) entry.kept = range;
+  admit(store, event.claim.value_or(claim_of(entry)), range, entry);
   const Wait wait{.trigger = file_.triggers.size(),
                   .step = event.step,
                   .next_seq = event.seq,
@@ -206,7 +229,7 @@ void FlightRecorder::fire(AttemptWriter& store, const Event& event) {
     ++like->count;
     return;
   }
-  if (like != latest.end() && entry.kept && like->reason == entry.reason) {
+  if (like != latest.end() && entry.kept && entry.note.empty() && like->reason == entry.reason) {
     const auto place = static_cast<std::size_t>(&*like - file_.triggers.data());
     if (const auto open = std::ranges::find(waits_, place, &Wait::trigger); open != waits_.end()) {
       *open = wait;
@@ -217,7 +240,7 @@ void FlightRecorder::fire(AttemptWriter& store, const Event& event) {
   }
   if (entry.kept) {
     measure(store, entry);
-    if (mark != before.end() && store.window_extent(range).cut) {
+    if (entry.note.empty() && mark != before.end() && store.window_extent(range).cut) {
       entry.note = fmt::format("its oldest steps did not fit in window.max_size ({})",
                                format_size(window_size_));
     }
@@ -228,7 +251,7 @@ void FlightRecorder::fire(AttemptWriter& store, const Event& event) {
 
 void FlightRecorder::end_waits(AttemptWriter& store) {
   if (waits_.empty()) return;
-  const bool full = earlier_bytes_ + store.window_bytes(kept()) > most_kept_;
+  const bool full = earlier_.claimed_bytes() + store.window_bytes(kept()) > most_kept_;
   for (auto wait = waits_.begin(); wait != waits_.end();) {
     TriggerEntry& entry = file_.triggers[wait->trigger];
     std::optional<std::uint64_t> end;
@@ -248,7 +271,7 @@ void FlightRecorder::end_waits(AttemptWriter& store) {
       ++wait;
       continue;
     }
-    if (full && wait->steps_left > 0) {
+    if (full && wait->steps_left > 0 && !entry.note.starts_with(beyond_limit_note)) {
       entry.note = fmt::format("the steps after it did not fit in window.max_kept ({})",
                                format_size(most_kept_));
     }

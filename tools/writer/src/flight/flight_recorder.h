@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "flight/earlier_windows.h"
 #include "tensortap/alert.h"
 #include "tensortap/protocol/journal_reader.h"
 #include "tensortap/rundir/request_files.h"
@@ -61,8 +62,8 @@ class FlightRecorder {
     std::string_view source;
     std::string reason;
     std::optional<std::int64_t> step;
-    std::uint64_t seq = 0;  ///< of the first record after it
-    bool minor = false;     ///< it must leave room for graver ones
+    std::uint64_t seq = 0;         ///< of the first record after it
+    std::optional<Claim> claim{};  ///< unset: as its source and reason say
   };
   /// A trigger that is waiting for the steps after it.
   struct Wait {
@@ -77,8 +78,10 @@ class FlightRecorder {
   [[nodiscard]] Event event_of(const Alert& alert) const;
   void fire_alerts(detail::AttemptWriter& store);
   void fire(detail::AttemptWriter& store, const Event& event);
-  [[nodiscard]] std::string refusal(detail::AttemptWriter& store, const Event& event,
-                                    detail::SeqRange range) const;
+  /// Sets its `kept`, or says in its note why not.
+  void admit(detail::AttemptWriter& store, Claim claim, detail::SeqRange range,
+             detail::TriggerEntry& entry);
+  void make_room(detail::AttemptWriter& store);
   void end_waits(detail::AttemptWriter& store);
   void measure(detail::AttemptWriter& store, detail::TriggerEntry& entry) const;
   [[nodiscard]] std::vector<detail::SeqRange> kept() const;
@@ -88,13 +91,14 @@ class FlightRecorder {
   detail::JournalReader& journal_;
   std::uint64_t window_size_;
   std::uint64_t most_kept_;
+  std::uint64_t most_with_spare_;
   std::int64_t steps_after_;
 
   bool loaded_ = false;
   bool alerts_unread_ = true;
   bool unsaved_ = false;
   detail::TriggerFile file_;
-  std::uint64_t earlier_bytes_ = 0;
+  EarlierWindows earlier_;
   std::uint64_t next_seq_ = 0;
   std::deque<Mark> marks_;
   std::vector<Wait> waits_;
