@@ -28,6 +28,7 @@ FORMATS = ["zstd", "bf16", "fp16", "mx8-e4m3"]
 CONFIG = {
     "ring.size": "64KiB",
     "store.min_free": 0,
+    "alerts.ignore": ["dtype/*", "loss"],
     "compression": [{"format": name, "param_filter": f"compressed/{name}"} for name in FORMATS],
     "selective_grad": {"init_method": "from_zeros"},
 }
@@ -66,6 +67,8 @@ def record_tensors(recorder):
         log(recorder, "twice", torch.tensor([call, 5.0]), call=call)
     for name in FORMATS:  # small whole numbers, which every format holds exactly
         log(recorder, f"compressed/{name}", torch.arange(256.0) % 8, lossy=name != "zstd")
+    noise = torch.from_numpy(random.standard_normal(600)).bfloat16()  # for the encoding `exponents`
+    log(recorder, "compressed/zstd", noise, call=1)
 
 
 def record_reductions():
@@ -83,6 +86,25 @@ def record_reductions():
     expect("act/sparse", sparse, bytes=as_hex(sparse.values()), indices=[0, 1, 1, 0])
     for name in ("norm/act/sparse", "norm/__all__"):
         expect(name, torch.tensor(5, dtype=torch.float64))
+
+
+def record_summaries(recorder):
+    tensor = torch.zeros(2, 9)  # wide enough for the summary to be compressed
+    tensor[:, 0] = torch.tensor([3.0, -4])
+    tt.tap("channels", tensor)
+    rest = [0] * 8
+    per_channel = {"count": [2] * 9, "max": [3, *rest], "min": [-4, *rest], "mean": [-0.5, *rest]}
+    expect("per/act/channels", tensor, "axis_stats", summary=per_channel)
+    expect("per/act/channels", tensor, "moments", summary={"absmean": [3.5, *rest]})
+    expect("act/channels", tensor, "fingerprint", summary={"l2": [5]})
+    log(recorder, "fingerprinted", tensor)
+    for kind, cell, summary in [
+        ("maximum", [7.0], {"value": [7]}),
+        ("weighted_mean", [2.0, 3.0], {"value": [2]}),
+        ("norm_ratio", [1.0, 4.0], {"ratio": [0.25]}),
+    ]:
+        recorder._session.site(b"act/ready").log_summary(kind, cell, 0)
+        expect("act/ready", torch.zeros((), dtype=torch.float64), kind, summary=summary)
 
 
 def record_gradient(recorder):
@@ -125,6 +147,8 @@ def main(folder):
     listeners = [
         tt.TensorListener(["act/sparse", "grad/*"]),
         tt.StatsListener("act/reduced"),
+        tt.StatsListener("act/channels", per=-1, extra="absmean"),
+        tt.FingerprintListener("act/channels"),
         tt.HistogramListener("act/reduced"),
         tt.NormListener("act/sparse"),
     ]
@@ -132,14 +156,16 @@ def main(folder):
         with recorder.step(0):
             record_tensors(recorder)
             record_reductions()
+            record_summaries(recorder)
             record_gradient(recorder)
         with recorder.step(3, "validate"):
             log(recorder, "accuracy", torch.tensor(0.75), step=3, mode="validate")
-        for step in range(1024):  # enough for an index file
+        for step in range(4100):  # more than a chunk, and enough for a summary
             recorder.log("loss", step / 2, step=step)
         recorder.set("ring.on_full", "drop")
         recorder.log("too large", torch.zeros(100_000), step=9)
 
+    os.environ.update(RANK="0", WORLD_SIZE="2")
     window = tt.WindowListener(["act/*", "input/*"], steps=2)
     with tt.Recorder(run, window, config=CONFIG) as recorder:
         log(recorder, "twice", torch.tensor([9.0]), step=0, attempt=1)
@@ -149,13 +175,13 @@ def main(folder):
             recorder.trigger("to keep it")
             log(recorder, "diverged", torch.tensor(np.nan), step=1, attempt=1)
 
-        os.environ.update(RANK="1", WORLD_SIZE="2")
+        os.environ.update(RANK="1")
         with tt.Recorder(run, config=CONFIG) as other:
             log(other, "twice", torch.tensor([-1.0]), step=0, rank=1)
             record_shard(other, 1, WHOLE[2:])
 
     expected = {
-        "series": {"name": "loss", "steps": 1024, "slope": 0.5},
+        "series": {"name": "loss", "steps": 4100, "slope": 0.5},
         "gaps": [{"name": "too large", "first_step": 9, "count": 1, "reason": "too_large"}],
         "alerts": [["nonfinite", "act/reduced", 0], ["nonfinite", "diverged", 1]],
         "whole": {"name": "sharded", "shape": list(WHOLE.shape), "bytes": as_hex(WHOLE)},

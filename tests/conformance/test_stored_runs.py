@@ -22,7 +22,8 @@ IDENTITY = ("name", "kind", "mode", "step", "call", "rank", "attempt")
 DTYPES = """? bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32
     float64 complex32 complex64 complex128 float8_e4m3fn float8_e4m3fnuz float8_e5m2
     float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2""".split()  # noqa: SIM905
-KINDS = ["tensor", "stats", "histogram"]
+KINDS = """tensor stats histogram axis_stats moments fingerprint maximum weighted_mean
+    norm_ratio""".split()  # noqa: SIM905
 
 pytestmark = pytest.mark.parametrize("folder", sorted(HERE.glob("runs/*")), ids=lambda f: f.name)
 
@@ -61,6 +62,15 @@ def test_the_reader_gives_what_was_recorded(folder):
             bins = [[edges[i], edges[i + 1], counts[i]] for i in np.flatnonzero(counts)]
             others = {key: getattr(record.histogram, key) for key in ("nan", "posinf", "neginf")}
             assert others | {"bins": bins} == want["histogram"]
+        elif "summary" in want:
+            found = {
+                key: record.summary.statistics[key].ravel().tolist() for key in want["summary"]
+            }
+            assert found == want["summary"]
+            if record.kind == "fingerprint":  # as this release makes it of the same tensor
+                assert (
+                    run.fingerprint(record.name, 0).hash == run.fingerprint("fingerprinted", 0).hash
+                )
         elif "indices" in want:
             assert record.tensor.indices().flatten().tolist() == want["indices"]
             assert record.tensor.values().numpy().tobytes().hex() == want["bytes"]
@@ -168,6 +178,16 @@ def test_plain_h5py_and_the_docs_give_what_was_recorded(folder):
             assert {"nan": nan, "posinf": posinf, "neginf": neginf, "bins": bins} == want[
                 "histogram"
             ]
+        elif "summary" in want:
+            data = decoded(row | {"dtype": DTYPES.index("float64")}, docs)
+            _, rank, doubles, _ = np.frombuffer(data, "<u2", 4).tolist()
+            cells = np.prod(np.frombuffer(data, "<i8", rank, 8 + 8 * rank), dtype=int)
+            columns = np.frombuffer(data, "<f8", doubles * cells, 8 + 16 * rank).reshape(
+                doubles, -1
+            )
+            assert all(len(values) == cells for values in want["summary"].values())
+            if row["kind"] == "axis_stats":
+                assert all(values in columns.tolist() for values in want["summary"].values())
         else:
             data = b"".join(decoded(part, docs) for part in rows)
             values = bytes.fromhex(want["bytes"])

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from pattern import command, ended, kill, stop, wait_until, writer_of
+from pattern import command, ended, kill, rings_of, stop, wait_until, writer_of
 from puppet import Job, Puppet, check_tensors, expected, window
 
 import tensortap as tt
@@ -236,6 +236,40 @@ def test_repeated_triggers_cannot_fill_the_disk(run, pause):
     assert all("window.max_kept" in each.note for each in refused)
     assert "window.max_kept" in command("status", run).stdout
     check_sound(run)
+
+
+@pytest.mark.filterwarnings("ignore::tensortap.CaptureWarning")
+def test_preempted_and_killed_jobs_give_way_and_a_failure_always_has_room(run):
+    config = {"listeners": [window(2)], "window.max_kept": "300KiB"}  # about two windows
+    for attempt in range(4):
+        with Puppet(run, config, size=10_000) as puppet:
+            puppet.tell("[job.train(5), rec.flush()]")
+            if attempt % 2:
+                stop(writer := writer_of(run))
+            else:
+                puppet.process.terminate()
+                puppet.process.wait()
+        if attempt % 2:
+            kill(writer)
+            for ring in rings_of(run):
+                ring.unlink()
+        ended(run)
+    reader = tt.Reader(run)
+    assert [bool(reader.steps("act/a", attempt=attempt)) for attempt in (0, 3)] == [False, True]
+    assert "discarded" in reader.triggers(attempt=0)[0].note
+
+    for attempt in (4, 5, 6):
+        with Job(run, None, config, 10_000) as job:
+            for _ in range(4):  # more than there is room for
+                job.train(8)
+                job.recorder.trigger(f"look at {job.step}")
+                job.recorder.flush()
+            job.train(8)
+            job.train(1, lambda: job.recorder.log("loss", np.nan))
+        assert check_tensors(run, 10_000, attempt=attempt)[-3:] == span(38, 40)
+        assert window_bytes(run) < 700_000
+    assert check_tensors(run, 10_000, attempt=4)[0] == 5, "what the user asked for stays"
+    assert reader.steps("act/a", attempt=3) == reader.steps("act/a", attempt=5) == []
 
 
 def test_store_max_size_never_expires_a_kept_window(run):

@@ -89,6 +89,14 @@ TEST(StoredRuns, TheReaderGivesWhatWasRecorded) {
       if (record->name == curve_name || record->name.starts_with("__call__/")) continue;
       Json found = describe(*record);
       round_deviation(found);
+      const auto same = std::ranges::find_if(wanted, [&](const Json& other) {
+        return other["name"] == found["name"] && other["kind"] == found["kind"];
+      });
+      if (record->summary && same != wanted.end()) {
+        for (const auto& statistic : same->at("summary").items()) {
+          found["summary"][statistic.key()] = record->summary->statistic(statistic.key());
+        }
+      }
       EXPECT_EQ(std::erase(wanted, found), 1U) << found;
     }
     EXPECT_EQ(Json(wanted), Json::array());

@@ -6,7 +6,6 @@ import os
 import random
 import re
 import shutil
-import signal
 import sys
 import tempfile
 import time

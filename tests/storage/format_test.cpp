@@ -69,6 +69,23 @@ TEST(Format, PlainHdf5ReadsALiveAndASealedSegment) {
   }
 }
 
+TEST(Format, PlainHdf5ReadsACompactSegmentThatHasEveryTable) {
+  const TempFolder run;
+  StoredAttempt attempt(run.path());
+  for (int step = 0; step < 600; ++step) attempt.tensor("loss", step, {static_cast<float>(step)});
+  detail::Piece mask = attempt.tensor_piece("mask", 0, ramp(3, 0));
+  mask.series = detail::Series::values;
+  attempt.append(mask);
+  attempt.finish();
+  const auto entries = detail::read_ledger(attempt.folder()).of(detail::Series::values);
+  ASSERT_EQ(entries.size(), 1U);
+  const fs::path path = attempt.folder() / detail::segment_file_name(entries[0].locator);
+  EXPECT_EQ(field(path, "records", "value", 599), 599);
+  EXPECT_EQ(field(path, "curves", "first", 1), 600);
+  EXPECT_EQ(field(path, "extremes", "high", 0), 511);
+  EXPECT_EQ(read_dataset<char>(path, "heap", H5T_NATIVE_UINT8).size(), 12U);
+}
+
 TEST(Format, TheMemoryLimitBoundsWhatCompactionHoldsAtOnce) {
   const TempFolder run;
   StoredAttempt attempt(run.path(), 0, {.memory_limit = 1 << 20, .min_free = 0});

@@ -120,6 +120,10 @@ void Session::start(const std::string& ring_name, std::uint64_t ring_size) {
                 [this, &memory] {
                   return ring_ready_ && wire::mailbox_of(memory.regions()).writer_done != 0;
                 },
+            .progress =
+                [this, &memory] {
+                  return ring_ready_ ? memory.regions().header->released.load() : 0;
+                },
             .keeps_dying =
                 [this](const std::string& failure) { publish_without_writer(failure, false); }});
     memory.initialise(ring_size);

@@ -202,6 +202,7 @@ struct WriterProcess::Watch {
 
   void run() noexcept {
     std::chrono::nanoseconds back_off{0};
+    std::uint64_t progress = 0;
     std::unique_lock lock(mutex);
     while (true) {
       const auto started = Clock::now();
@@ -219,7 +220,8 @@ struct WriterProcess::Watch {
       changed.notify_all();
       if (done || stopped) return;
 
-      if (Clock::now() - started > 2s) back_off = 0s;
+      const std::uint64_t before = std::exchange(progress, events.progress ? events.progress() : 0);
+      if (progress > before || Clock::now() - started > 2s) back_off = 0s;
       if (back_off >= 20ms && events.keeps_dying) events.keeps_dying(last_failure);
       if (changed.wait_for(lock, back_off, [&] { return stopped; })) return;
       back_off = std::clamp<std::chrono::nanoseconds>(2 * back_off, 5ms, 500ms);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -27,6 +28,8 @@ struct WriterCommand {
 struct WriterEvents {
   /// Whether the last one had done its work, although it did not exit in good order.
   std::function<bool()> had_finished{};
+  /// Rises as records are stored. One that dies after storing some is replaced without a pause.
+  std::function<std::uint64_t()> progress{};
   /// With the way the last one ended.
   std::function<void(const std::string&)> keeps_dying{};
 };

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "format/checksum.h"
-#include "format/inline_value.h"
 #include "format/summary_writer.h"
 #include "read/compact_file.h"
 #include "tensortap/error.h"
@@ -23,13 +22,6 @@ namespace {
 constexpr std::size_t curve_chunk_bytes = std::size_t{16} << 10U;
 constexpr std::size_t text_chunk_bytes = std::size_t{64} << 10U;
 constexpr std::size_t smallest_compressed_summary = 256;
-
-bool is_value_in_its_dtype(const Row& row, std::span<const std::byte> stored) {
-  std::array<std::byte, sizeof(double)> room{};
-  const auto again = std::span(room).first(std::min(room.size(), stored.size()));
-  return row.has(Row::scalar) && write_value_as(row.dtype, row.slice().value, again) &&
-         std::ranges::equal(again, stored);
-}
 
 void extend(Stretch& stretch, const Row& row, std::uint64_t number) {
   ++stretch.rows;
@@ -91,15 +83,11 @@ std::uint32_t CompactWriter::curve_of(const Row& row) {
 }
 
 void CompactWriter::move_slice(const Segment& segment, Row& row, std::uint64_t number) {
+  if (row.lives_in_value()) return;
   if (!segment.read_stored(row, slice_)) {
     segment.fault_at(row, number, "its bytes fail their checksum").raise();
   }
   Slice slice = row.slice();
-  if (row.lives_in_value() || is_value_in_its_dtype(row, slice_)) {
-    slice.offset = slice.size = slice.hash = 0;
-    row.set_slice(slice);
-    return;
-  }
   const std::size_t start = pending_heap_.size();
   if (locator_.series == Series::summaries && row.encoding == Encoding::raw &&
       slice_.size() >= smallest_compressed_summary &&

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <exception>
 #include <span>
 #include <utility>
@@ -108,7 +109,8 @@ void Compactor::finish() {
   if (!rewrite_) return;
   try {
     written_.get();
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tensortap: a segment stays uncompacted for now: %s\n", error.what());
     rewrite_->abandon();
     rewrite_.reset();
     limits_.reset();

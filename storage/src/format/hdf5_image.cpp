@@ -63,6 +63,9 @@ Image::Image(std::size_t increment, std::size_t metadata_size) : lock_(library_m
   const Handle creation(H5Pcreate(H5P_FILE_CREATE));
   checked(H5Pset_userblock(creation.id(), user_block_size));
   checked(H5Pset_obj_track_times(creation.id(), false));
+  checked(H5Pset_istore_k(creation.id(), 4));  // or each table's tree of chunks takes 2 kB
+  // More links than the usual eight would move into blocks that are placed last, after the heap.
+  checked(H5Pset_link_phase_change(creation.id(), 16, 16));
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   checked(H5Pset_fapl_core(access.id(), increment, false));
   auto image_callbacks = callbacks();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -31,6 +32,12 @@ inline bool write_value_as(DType dtype, double value, std::span<std::byte> out) 
   if (dtype == DType::float32) return write_value_as<float>(value, out);
   if (dtype == DType::int64) return write_value_as<std::int64_t>(value, out);
   return dtype == DType::int32 && write_value_as<std::int32_t>(value, out);
+}
+
+inline bool is_value_in_dtype(DType dtype, double value, std::span<const std::byte> element) {
+  std::array<std::byte, sizeof(double)> room{};
+  const auto again = std::span(room).first(std::min(room.size(), element.size()));
+  return write_value_as(dtype, value, again) && std::ranges::equal(again, element);
 }
 
 }  // namespace tensortap::detail

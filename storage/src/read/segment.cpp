@@ -167,7 +167,7 @@ bool Segment::read_checked(const Slice& slice, std::span<std::byte> stored) cons
 
 bool Segment::read_stored(const Row& row, std::vector<std::byte>& out) const {
   out.resize(row.slice().size);
-  return row.lives_in_value() || read_checked(row.slice(), out);
+  return read_checked(row.slice(), out);
 }
 
 bool Segment::read_slice(const Row& row, std::span<std::byte> out) const {

@@ -6,6 +6,7 @@
 #include "format/file_io.h"
 #include "format/hdf5_header.h"
 #include "format/index_file.h"
+#include "format/inline_value.h"
 #include "tensortap/error.h"
 #include "tensortap/rundir/run_folder.h"
 #include "tensortap/storage/encoding.h"
@@ -23,12 +24,11 @@ std::uint64_t slice_count(const Piece& piece) {
   return std::max<std::uint64_t>(1, (piece.bytes.size() + max_slice_bytes - 1) / max_slice_bytes);
 }
 
-// Both get the same bytes, one after the other: a reader always finds one whole, and damage to one
-// does not bring back an older state.
+// Both get the same bytes, in their order: a reader finds one whole, or tries again, and damage to
+// one does not bring back an older state.
 void write_commit(const Fd& fd, const fs::path& path, const Locator& locator, Commit& commit) {
   commit.checksum = checksum_of(commit);
-  write_at(fd, path, locator.offsets.commits, bytes_of(commit));
-  write_at(fd, path, locator.offsets.commits + sizeof commit, bytes_of(commit));
+  write_at(fd, path, locator.offsets.commits, bytes_of(std::array{commit, commit}));
 }
 
 Fd create_segment(const fs::path& path, Locator& locator, Commit start, bool fsync) {
@@ -163,6 +163,13 @@ void SegmentWriter::add_slices(const Piece& piece, Row& row) {
   if (is_scalar(piece)) {
     row.flags |= Row::scalar;
     slice.value = scalar_value(piece);
+    if (piece.series == Series::values &&
+        is_value_in_dtype(piece.dtype, slice.value, piece.bytes)) {
+      slice.length = piece.bytes.size();
+      row.set_slice(slice);
+      add_row(row);
+      return;
+    }
   }
   const std::uint8_t flags = row.flags;
   const Encoding wish = encoding_for(piece);
