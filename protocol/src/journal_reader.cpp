@@ -36,6 +36,11 @@ void JournalReader::catch_up() {
                            .exception = entry.is_exception != 0,
                            .reason = {reinterpret_cast<const char*>(body) + sizeof(entry),
                                       head.size - sizeof(entry)}});
+    } else if (head.type == wire::EntryType::dropped_nonfinite && head.size >= ring::label_size) {
+      ring::Entry& entry = dropped_nonfinite_.emplace_back();
+      entry.state = ring::State::committed;
+      std::memcpy(entry.label.data(), body, ring::label_size);
+      entry.payload = {body + ring::label_size, head.size - ring::label_size};
     }
     read_ += wire::entry_size(head.size);
   }

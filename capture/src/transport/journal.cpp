@@ -5,11 +5,14 @@
 #include <cstring>
 #include <new>
 
+#include "tensortap/stats.h"
+
 namespace tensortap::detail {
 namespace {
 
 // Past this many, a name's next gap widens its last one. The counts stay exact.
 constexpr std::size_t most_gaps = 32768;
+constexpr std::size_t most_dropped_nonfinite = 4096;  // of statistics, and of numbers
 constexpr std::size_t most_triggers = 4096;
 constexpr std::size_t longest_reason = 500;
 
@@ -97,6 +100,19 @@ void Journal::drop(Site& site, const wire::Label& label, wire::Reason reason) no
   if (label.step > gap->last_step) gap->last_step.store(label.step, std::memory_order_relaxed);
   ++gap->count;
   site.open_gap(label.kind).store(gap, std::memory_order_relaxed);
+}
+
+void Journal::add_dropped_nonfinite(wire::Label label, std::span<const std::byte> data) noexcept {
+  std::array<std::byte, sizeof(label) + sizeof(Stats)> body{};
+  if (data.size() > sizeof(Stats)) return;
+  label.dimensions = label.prefix_words = 0;
+  std::memcpy(body.data(), &label, sizeof(label));
+  std::ranges::copy(data, body.begin() + sizeof(label));
+  const std::scoped_lock lock(mutex_);
+  std::size_t& count = label.kind == Kind::stats ? dropped_stats_count_ : dropped_number_count_;
+  if (count == most_dropped_nonfinite) return;
+  ++count;
+  append(wire::EntryType::dropped_nonfinite, std::span(body).first(sizeof(label) + data.size()));
 }
 
 bool Journal::add_trigger(const wire::TriggerEntry& entry, std::string_view reason) noexcept {

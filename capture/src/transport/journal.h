@@ -43,6 +43,9 @@ class Journal {
   /// Counts a record that was attempted as dropped.
   void drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;
 
+  /// Lets the alerts see statistics or a number that was dropped, unless there have been too many.
+  void add_dropped_nonfinite(wire::Label label, std::span<const std::byte> data) noexcept;
+
   /// False if there is no room, or there have been too many.
   bool add_trigger(const wire::TriggerEntry& entry, std::string_view reason) noexcept;
 
@@ -70,6 +73,8 @@ class Journal {
   std::atomic<std::uint32_t> text_count_ = 0;
   std::size_t gap_count_ = 0;
   std::size_t trigger_count_ = 0;
+  std::size_t dropped_stats_count_ = 0;
+  std::size_t dropped_number_count_ = 0;
   /// For each site, one for each kind, mode and reason.
   std::unordered_map<const Site*, std::vector<wire::GapEntry*>> latest_gaps_;
 };

@@ -190,11 +190,11 @@ Outcome Sender::send_fragments(Site& site, Message& message, std::uint64_t size,
     room.reservation.commit();
     return true;
   });
-  if (outcome == Outcome::recorded) note_finiteness(site, message);
+  note_finiteness(site, message, outcome);
   return outcome;
 }
 
-void Sender::note_finiteness(Site& site, const Message& message) noexcept {
+void Sender::note_finiteness(Site& site, const Message& message, Outcome outcome) noexcept {
   const Series series = message.label.series;
   if (series != Series::stats && series != Series::values) return;
   const bool nonfinite = holds_nonfinite(series, message.parts.front());
@@ -202,6 +202,12 @@ void Sender::note_finiteness(Site& site, const Message& message) noexcept {
     return;
   site.was_nonfinite.store(nonfinite, std::memory_order_relaxed);
   if (!nonfinite) return;
+  if (outcome == Outcome::dropped) {
+    const TensorView& data = message.parts.front();
+    journal_.add_dropped_nonfinite(message.label,
+                                   {static_cast<const std::byte*>(data.data), data.byte_count()});
+    return;
+  }
   urgent_commits_.ask_at_step_end();
   // A number may be logged outside any step, or just before the check that ends the job.
   if (series == Series::values) urgent_commits_.commit();

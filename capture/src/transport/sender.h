@@ -62,8 +62,9 @@ class Sender {
   template <typename Deliver>
   [[gnu::noinline]] Outcome send_fragments(Site& site, Message& message, std::uint64_t size,
                                            FullPolicy policy, const Deliver& deliver) noexcept;
-  /// Has a name's first non-finite value, after finite ones or none, committed urgently.
-  void note_finiteness(Site& site, const Message& message) noexcept;
+  /// A name's first non-finite value, after finite ones or none, is committed urgently or, if it
+  /// was dropped, still reaches the alerts.
+  void note_finiteness(Site& site, const Message& message, Outcome outcome) noexcept;
   /// Reserves, and writes what comes before the data.
   Room reserve(ring::Claim& claim, const Message& message) const noexcept;
   Outcome drop(Site& site, const wire::Label& label, wire::Reason reason) noexcept;

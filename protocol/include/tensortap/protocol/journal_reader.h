@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tensortap/protocol/wire.h"
+#include "tensortap/ringbuffer/ring_consumer.h"
 #include "tensortap/ringbuffer/ring_memory.h"
 #include "tensortap/status.h"
 
@@ -40,6 +41,12 @@ class JournalReader {
     return triggers_;
   }
 
+  /// Likewise: the dropped records in which a name turned non-finite, as the ring would have them.
+  std::span<const ring::Entry> dropped_nonfinite() {
+    catch_up();
+    return dropped_nonfinite_;
+  }
+
   /// The state and the counts as the Recorder has them now, given what is stored.
   RankStatus status(std::uint64_t stored);
 
@@ -51,6 +58,7 @@ class JournalReader {
   std::vector<std::string_view> texts_{""};
   std::vector<const wire::GapEntry*> gaps_;
   std::vector<TriggerCall> triggers_;
+  std::vector<ring::Entry> dropped_nonfinite_;
 };
 
 }  // namespace tensortap::detail

@@ -71,7 +71,7 @@ inline constexpr auto reason_names = std::to_array<std::string_view>(
 // The annex is the journal: texts, gaps and triggers, in entries of whole 8-byte words. They bypass
 // the ring because they must never be dropped, and a restarted writer needs them all.
 
-enum class EntryType : std::uint32_t { text = 1, gap = 2, trigger = 3 };
+enum class EntryType : std::uint32_t { text = 1, gap = 2, trigger = 3, dropped_nonfinite = 4 };
 
 struct EntryHead {
   EntryType type;
@@ -97,6 +97,9 @@ struct TriggerEntry {
   std::uint32_t has_step = 0;
   std::uint32_t is_exception = 0;
 };
+
+// A `dropped_nonfinite` entry is a copy, for the alerts, of statistics or a number that had to be
+// dropped: its Label, and then its payload with no shape.
 
 constexpr std::size_t entry_size(std::size_t body) noexcept {
   return sizeof(EntryHead) + ((body + 7) / 8 * 8);

@@ -45,6 +45,19 @@ void Alerter::see(std::uint64_t position, const Piece& piece) noexcept {
   }
 }
 
+void Alerter::see_dropped(const Piece& piece) noexcept {
+  if (!settings_.alerts_enabled) return;
+  try {
+    const AlertMemory::Watches* const watches = watches_of(piece);
+    if (watches == nullptr || !watches->built_in) return;
+    // The word that a scaler has skipped this step was most likely dropped as well.
+    if (is_gradient(watches->built_in->family()) && (common_.scale || common_.has_float16)) return;
+    if (const auto measured = measure(piece)) examine(*measured);
+  } catch (const std::exception&) {
+    // As above.
+  }
+}
+
 std::vector<Alert> Alerter::settle(Moment moment) noexcept {
   try {
     // With float16, only the next step tells whether an unseen scaler has skipped this one.

@@ -21,6 +21,8 @@ class Alerter {
 
   /// Takes each piece in the ring's order, and ignores those that come a second time.
   void see(std::uint64_t position, const detail::Piece& piece) noexcept;
+  /// Takes a non-finite record that the trainer had to drop.
+  void see_dropped(const detail::Piece& piece) noexcept;
 
   enum class Moment : std::uint8_t { commit, flush, end };
   /// Saves the alerts, and returns those that are new. After a commit, call it before the ring's

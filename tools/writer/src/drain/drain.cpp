@@ -158,6 +158,7 @@ class Drain {
         publisher_.publish_now_and_then(progress_);
       }
       store.tend();
+      show_alerts_what_was_dropped();
       if (last) settle_alerts(Alerter::Moment::end);
       flight_.tend(store, last || consumer_.position() == consumer_.claimed());
       if (last) {
@@ -170,9 +171,31 @@ class Drain {
       }
     } catch (const std::exception& error) {
       store_.reset();
+      show_alerts_what_is_unstored(end);
       consumer_.rewind();
       next_retry_ = Clock::now() + retry_interval;
       set_problem(attempt_.explain(error.what()));
+    }
+  }
+
+  /// After a failure, and before the consumer is rewound.
+  void show_alerts_what_is_unstored(std::uint64_t end) {
+    // From the start of the batch, since the piece that failed has not been seen.
+    for (consumer_.rewind(); consumer_.position() < end;) {
+      const auto entry = consumer_.next();
+      if (!entry) break;
+      const Piece* piece =
+          entry->state == ring::State::committed ? decoder_.decode(*entry) : nullptr;
+      if (piece != nullptr) alerter_.see(entry->position, *piece);
+    }
+    show_alerts_what_was_dropped();
+    settle_alerts(Alerter::Moment::commit);
+  }
+
+  void show_alerts_what_was_dropped() {
+    while (dropped_shown_ < journal_.dropped_nonfinite().size()) {
+      const ring::Entry entry = journal_.dropped_nonfinite()[dropped_shown_++];
+      if (const Piece* piece = decoder_.decode(entry)) alerter_.see_dropped(*piece);
     }
   }
 
@@ -264,6 +287,7 @@ class Drain {
   std::optional<AttemptWriter> store_;
   std::optional<std::uint64_t> stored_at_start_;
   Progress progress_;
+  std::size_t dropped_shown_ = 0;
   Clock::time_point next_retry_;
   Clock::time_point last_busy_;
 };
