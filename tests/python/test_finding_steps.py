@@ -109,7 +109,7 @@ OPTIMIZERS = {
 def test_each_round_of_updates_is_one_step(watch, run_path, stored, same, kind):
     model, expected = mlp(), []
     optimizer, update = OPTIMIZERS[kind](model)
-    with watch(model, optimizer):
+    with watch(model, optimizer, ["*", "update/*"]):
         for step in range(3):
             model.zero_grad()
             for _ in range(2):
@@ -119,6 +119,7 @@ def test_each_round_of_updates_is_one_step(watch, run_path, stored, same, kind):
             update()
             tt.log("true_step", step)
             seen |= {f"param/{name}": [value] for name, value in before.items()}
+            seen |= {f"update/{n}": [p.detach() - before[n]] for n, p in model.named_parameters()}
             expected.append(seen)
     steps, values = tt.Reader(run_path).series("true_step")
     assert (
@@ -363,3 +364,24 @@ def test_a_watch_that_fails_leaves_nothing_open(watch, run_path):
         watch(Broken(2, 2), None)
     assert vars(nn.Module) == before
     assert tt.Reader(run_path).status().state != "running"
+
+
+def test_a_step_with_nothing_due_still_hears_of_new_settings_and_evaluations(
+    record, run_path, stored, same
+):
+    model = mlp()
+    optimizer = SGD(model.parameters())
+    with record(tt.TensorListener("param/1.bias", modes="validate")) as recorder:
+        recorder.attach(model, optimizer)
+        for _ in range(7):
+            with recorder.step() as step:
+                if step == 3:
+                    with recorder.step(mode="validate"):
+                        model(X)
+                if step == 6:
+                    recorder.set("listeners", {"type": "tensor", "patterns": "grad/*"})
+                model.zero_grad()
+                model(X).sum().backward()
+                optimizer.step()
+    assert tt.Reader(run_path).steps("param/1.bias") == [3]
+    same(stored("grad/1.bias", 6), [X.sum(0)])

@@ -181,3 +181,18 @@ def test_what_a_listener_logs_has_the_call_of_its_tensor(one_step, stored, same)
     for name in ("act/0", "act_grad/0"):
         same(stored(f"sum/{name}"), [each.sum() + call for call, each in enumerate(stored(name))])
     assert (len(stored("sum/all")), stored("sum/no call")) == (6, [True])
+
+
+def test_a_missing_private_name_turns_off_one_feature_with_a_warning(run_script, run_path):
+    result = run_script("""
+        import torch, torch._dynamo
+        del torch._C._autograd._get_sequence_nr
+        model = torch.nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(model.parameters())
+        with tt.watch(model, optimizer, path, tt.StatsListener(["*", "input_grad/*"])):
+            model(torch.ones(2, requires_grad=True)).sum().backward()
+            optimizer.step()
+    """)
+    assert result.stderr.count("CaptureWarning") == 1, result.stderr
+    assert "has no torch._C._autograd._get_sequence_nr, so" in result.stderr
+    assert tt.Reader(run_path).names("*grad/*") == ["act_grad/__root__", "grad/bias", "grad/weight"]

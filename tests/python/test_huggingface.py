@@ -98,6 +98,7 @@ def test_steps_modes_and_metrics_are_the_trainers(make_trainer, callback, run_pa
     assert curve(run_path, "loss", "train") == logged(plain, "loss")
     assert curve(run_path, "eval_loss", "validate") == logged(plain, "eval_loss")
     assert tt.Reader(run_path).status().state == "finished"
+    assert tt.Reader(run_path).meta["gradient_accumulation_steps"] == 2
 
 
 def test_a_resumed_training_goes_on_from_its_checkpoint(make_trainer, callback, run_path, tmp_path):
@@ -152,6 +153,15 @@ def test_an_exception_is_a_crash_even_if_it_is_caught(make_trainer, callback, ru
         trainer.train()
     run = tt.Reader(run_path)
     assert (run.status().state, run.steps(f"act/{MODULE}")) == ("crashed", [1, 2])
+
+
+def test_a_run_that_cannot_be_opened_does_not_stop_the_trainer(make_trainer, callback, run_path):
+    run_path.write_text("a file")
+    trainer = make_trainer(callback(), max_steps=1, eval_strategy="steps", eval_steps=1)
+    with pytest.warns(tt.CaptureWarning, match="training goes on") as warned:
+        trainer.train()
+    assert trainer.state.global_step == 1
+    assert [each.category for each in warned].count(tt.CaptureWarning) == 1
 
 
 def test_bad_arguments_are_refused_at_once():

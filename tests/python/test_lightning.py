@@ -150,6 +150,28 @@ def test_an_exception_is_a_crash_even_if_it_is_caught(callback, run_path):
     assert (run.status().state, run.steps("act/fc")) == ("crashed", [0, 1])
 
 
+def test_meta_has_the_hyperparameters_and_the_users_own(run_path, no_stray_warnings):
+    model = Model()
+    model.hparams.update(width=2, backbone=nn.Linear(2, 2), unprintable=object())
+    callback = RecorderCallback(run_path, meta={"max_epochs": "mine"}, config={"ring.size": "1MiB"})
+    make_trainer(callback, max_epochs=1).fit(model, batches(2))
+    meta = tt.Reader(run_path).meta
+    assert (meta["width"], meta["accumulate_grad_batches"], meta["max_epochs"]) == (2, 2, "mine")
+    assert not {"backbone", "unprintable"} & set(meta)
+
+
+def test_validation_has_the_weights_that_it_ran_with(callback, stored, same):
+    class Averaged(Model):
+        def on_validation_start(self):
+            self.fc.bias.data.fill_(7)
+
+        def on_validation_epoch_end(self):
+            self.fc.bias.data.zero_()
+
+    make_trainer(callback).validate(Averaged(), batches(2), verbose=False)
+    same(stored("param/fc.bias", mode="validate"), [torch.full((2,), 7.0)])
+
+
 def test_the_package_named_pytorch_lightning_accepts_it_too(callback):
     trainer = pytest.importorskip("pytorch_lightning").Trainer(callbacks=[callback], logger=False)
     assert callback in trainer.callbacks

@@ -1,6 +1,7 @@
 """One model under one Recorder: keeps its hooks in line with the model and with what is due."""
 
 import json
+from contextlib import ExitStack
 from functools import partial
 
 import torch
@@ -57,13 +58,23 @@ class Attachment:
         self._hooks_current = False
         self._modes: set[str] = set()
         self._depth = 0
+        #: A step with nothing due that follows another such is only noted, until that changes.
+        self._idle_step: tuple[int, str] | None = None
+        self._idle_selection: tuple[int, str] | None = None
         self._discovered = self._modes_checked = False
-        self.training = Training(recording, model, self.state, self._refresh)
-        self._update_modules()
         self._reroute = partial(self._session.shield, self._refresh)
-        predicates.parameter_lookups.append(self.parameter)
-        router.join(self._reroute)
-        self._refresh()
+        with ExitStack() as undo:
+            undo.callback(self.state.detach)
+            self.training = Training(recording, model, self.state, self._refresh)
+            undo.callback(self.training.detach)
+            undo.callback(self._remove_hooks)
+            self._update_modules()
+            predicates.parameter_lookups.append(self.parameter)
+            undo.callback(predicates.parameter_lookups.remove, self.parameter)
+            router.join(self._reroute)
+            undo.callback(router.leave, self._reroute)
+            self._refresh()
+            self._undo = undo.pop_all()
 
     def holds(self, model: nn.Module) -> bool:
         return unwrap(model) is self.root
@@ -93,6 +104,19 @@ class Attachment:
             self._report_unused_modes()
 
     def begin_step(self, number: int, mode: str) -> None:
+        if not self._depth and not self._session.any_due():
+            if (selection := (self._session.selection_token(), mode)) == self._idle_selection:
+                self._idle_step = number, mode
+                return
+            self._idle_selection = selection
+        self._follow_step(number, mode)
+
+    def _wake(self) -> None:
+        if (step := self._idle_step) is not None:
+            self._idle_step = None
+            self._follow_step(*step)
+
+    def _follow_step(self, number: int, mode: str) -> None:
         self._depth += 1
         self.state.begin_step(number, mode)
         router.check()
@@ -102,6 +126,9 @@ class Attachment:
         self._refresh()
 
     def end_step(self) -> None:
+        if self._idle_step is not None:
+            self._idle_step = None
+            return
         if self._session.any_due():
             self._session.shield(self._refresh)  # the step must end whatever happens here
         self._depth -= 1
@@ -111,6 +138,7 @@ class Attachment:
 
     def suspend_step(self) -> None:
         """Before a step begins inside this one."""
+        self._wake()
         self.state.suspend_step()
 
     def resume_step(self) -> None:
@@ -119,15 +147,15 @@ class Attachment:
 
     def settings_changed(self) -> None:
         self._hooks_current = False
+        self._wake()
         self._refresh()
 
     def detach(self) -> None:
-        predicates.parameter_lookups.remove(self.parameter)
-        router.leave(self._reroute)
+        self._undo.close()
+
+    def _remove_hooks(self) -> None:
         for hooks in self._modules.values():
             hooks.remove()
-        self.training.detach()
-        self.state.detach()
 
     def _refresh(self) -> None:
         session = self._session

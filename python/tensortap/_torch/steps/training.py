@@ -106,15 +106,15 @@ class Training:
             self.watcher.before_update(optimizer, with_closure)
         if not self._recording.steps:
             self._updated_outside_steps = True
-            return
-        if self._session.any_due():
+        elif self._session.any_due():
             self._refresh()
-        self._state.before_update(optimizer, with_closure)
+            self._state.before_update(optimizer, with_closure)
 
     def after_update(self, optimizer: Optimizer) -> None:
         try:
             if steps := self._recording.steps:
                 self._updated_step = steps[0][0]
+            if self._session.any_due():
                 self._state.after_update(optimizer)
         finally:
             self._session.note_update()

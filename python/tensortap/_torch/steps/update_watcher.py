@@ -20,6 +20,15 @@ def _changes_nothing(optimizer: Optimizer) -> bool:
     return all(rate is not None and rate == 0 for rate in rates)
 
 
+def _first_with_gradient(optimizer: Optimizer) -> int:
+    """That parameter's id."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if parameter.grad is not None:
+                return id(parameter)
+    return 0
+
+
 class UpdateWatcher(Watcher):
     """A training step lasts from a call to the optimizer's update, or the last of several updates
     in a row. Calls in eval mode make a `validate` step, numbered by the steps so far."""
@@ -58,8 +67,7 @@ class UpdateWatcher(Watcher):
         with self._lock:
             if with_closure and self.attachment.root.training:
                 self._start("train")  # its call is still to come, but the parameters are taken now
-            first = next((p for p in parameters_of(optimizer) if p.grad is not None), None)
-            self._update = id(optimizer), id(first)
+            self._update = id(optimizer), _first_with_gradient(optimizer)
             if self._update in self._updates and not with_closure:
                 self._advance()
             if self._updates:  # one more than there has been before

@@ -144,15 +144,14 @@ class Watcher:
         return self.recording.next_training_step() if self._step is None else self._step
 
     def be_in(self, mode: str) -> None:
-        if self._modes[-1:] == [mode]:
-            return
-        if self._modes[-1:] == ["validate"]:
+        modes = self._modes
+        if modes and modes[-1] == "validate" and mode == "train":
             self._end()
-        if self._modes[-1:] != [mode]:
+        if not modes or modes[-1] != mode:
             step = self._current_step()
             if mode == "train":  # an evaluation may come before the checkpoint is loaded
                 self._step = step
-            self._modes.append(mode)
+            modes.append(mode)
             self.recording.begin_step(step, mode)
             if mode == "validate":
                 self.attachment.evaluation_begins()
