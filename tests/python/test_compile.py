@@ -151,8 +151,8 @@ def test_a_view_that_is_changed_in_place_keeps_its_gradient(one_step, stored, re
     compare(stored, seen)
 
 
-def test_a_result_that_the_graph_also_uses_warns_and_its_submodule_is_whole(
-    one_step, stored, reference
+def test_a_result_that_the_graph_also_uses_is_counted_and_its_submodule_is_whole(
+    one_step, stored, reference, run_path
 ):
     class WithLoss(Net):
         def forward(self, x):
@@ -162,10 +162,12 @@ def test_a_result_that_the_graph_also_uses_warns_and_its_submodule_is_whole(
     model, x = WithLoss(), torch.randn(3, 4)
     twin, seen = reference(model)
     twin(x)["loss"].backward()
-    with pytest.warns(tt.CaptureWarning, match="act_grad/__root__:. lacks that part"):
+    with pytest.warns(tt.CaptureWarning, match="one of several results"):
         with one_step(model, "act_grad/*"):
             torch.compile(model, backend="aot_eager", fullgraph=True)(x)["loss"].backward()
     compare(stored, {"act_grad/head": seen["act_grad/head"]})
+    lost = sorted(gap.name for gap in tt.Reader(run_path).gaps())
+    assert lost == ["act_grad/__root__:logits", "act_grad/__root__:loss"]
 
 
 def test_cond_and_vmap_still_compile(one_step, stored):

@@ -308,6 +308,7 @@ def test_a_late_backward_is_not_filed_under_another_step(record, run_path):
         with recorder.step(1):
             loss.backward()
     assert tt.Reader(run_path).names() == ["act/__root__"]
+    assert [gap.name for gap in tt.Reader(run_path).gaps()] == ["act_grad/__root__"]
 
 
 def test_modules_that_are_exchanged_after_attaching_are_followed(record, stored, same):

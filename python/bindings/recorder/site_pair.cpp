@@ -33,6 +33,10 @@ struct ExpectedGradient {
         if (gradient_receiver == nullptr) return site.take(gradient, call, false);
         call_uncompiled(nb::borrow(gradient_receiver), Site(site), gradient, call);
       });
+    } else if (site.due_outputs() != 0) {
+      engine.taker().skip(*site.handle(),
+                          "its backward pass ran outside the step of its forward pass",
+                          {.call = call});
     } else {
       engine.warn_once("late backward",
                        "A backward pass ran outside the step of its forward pass, so its "

@@ -25,6 +25,11 @@ _recorder_ext.load_pytorch(
     **compat.extension.for_the_extension(),
 )
 
+_ONE_OF_SEVERAL_RESULTS = (
+    "it is one of several results of a compiled graph, which may compute one from another, as a "
+    "loss from logits. The act_grad of the submodule that made the result is whole"
+)
+
 
 class Sites:
     def __init__(self, session: Session) -> None:
@@ -62,26 +67,24 @@ class Sites:
 
     def take_outputs(self, name: str, output: object) -> None:
         parts = tensor_parts(output)
-        for suffix, tensor in parts:
-            self.pair(name + suffix).observe(tensor)
-        if len(parts) > 1:
-            self._warn_of_partial_gradients(name, parts)
+        graphs = [compat.compiler.graph_of(tensor) for _, tensor in parts] if len(parts) > 1 else []
+        for index, (suffix, tensor) in enumerate(parts):
+            pair = self.pair(name + suffix)
+            # One result of a compiled graph may feed another, out of sight of hooks outside it.
+            if not graphs or graphs[index] is None or graphs.count(graphs[index]) == 1:
+                pair.observe(tensor)
+            else:
+                self._take_without_gradient(pair, tensor)
 
-    def _warn_of_partial_gradients(self, name: str, parts: list[tuple[str, Tensor]]) -> None:
-        """One result of a compiled graph may feed another, out of sight of hooks outside it."""
-        results = [
-            suffix for suffix, tensor in parts if compat.compiler.left_compiled_graph(tensor)
-        ]
-        if len(results) > 1 and any(
-            self.pair(name + each).gradient.due_outputs() for each in results
-        ):
-            self.session.warn_once(
-                f"results of compiled {name}",
-                f"{name!r} returns several results of a compiled graph. Where one is computed from "
-                f"another, as a loss is from logits, act_grad/{name}:* lacks that part of the "
-                "gradient. The act_grad of the submodule that made the result is whole. To silence "
-                "this, leave those names out with a listener's exclude.",
-            )
+    def _take_without_gradient(self, pair: SitePair, tensor: Tensor) -> None:
+        if compat.autograd.graph_task_id() != -1:  # recomputed by activation checkpointing
+            call = pair.state.first_runs.claim(pair.gradient.step_token())
+        else:
+            if self.session.is_discovery_step():
+                activations.announce(pair, tensor)
+            pair.value.take(tensor, call := pair.value.next_call(), False)
+        if call is not None:
+            pair.gradient.skip(_ONE_OF_SEVERAL_RESULTS, call, False)
 
     def take_inputs(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         parts = input_parts(args, kwargs)

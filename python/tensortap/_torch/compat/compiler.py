@@ -92,10 +92,10 @@ def keep_operators_in_inductor(example: Any) -> Undo | None:
     return replace(kernel, "has_side_effects", with_ours)
 
 
-def left_compiled_graph(tensor: Tensor) -> bool:
-    """Whether a compiled graph returned it, or what it is a view of, with a gradient to come."""
+def graph_of(tensor: Tensor) -> object | None:
+    """The node of the compiled graph that returned it, or what it is a view of, if one did."""
     node = (tensor if tensor._base is None else tensor._base).grad_fn
-    return type(node).__name__ == "CompiledFunctionBackward"
+    return node if type(node).__name__ == "CompiledFunctionBackward" else None
 
 
 def recording_graph() -> bool:

@@ -1,6 +1,8 @@
 """Finds the steps of a training loop that does not mark them."""
 
+import os
 import threading
+from weakref import WeakSet
 
 from torch import nn
 from torch.optim import Optimizer
@@ -24,6 +26,7 @@ class Watcher:
         self._lock = threading.RLock()
         self._calls: dict[int, nn.Module] = {}  # under way, by thread
         self._native = self._session.outermost_calls(self)
+        _watchers.add(self)
         recording.finder = self
         attachment.training.watcher = self
         attachment.watch(self._native)
@@ -163,3 +166,16 @@ class Watcher:
     def _end_steps(self) -> None:
         while self._modes:
             self._end()
+
+
+_watchers: WeakSet[Watcher] = WeakSet()
+
+
+def _silence_in_child() -> None:
+    """A forked child records nothing, and a thread that held a lock is not there to release it."""
+    for watcher in _watchers:
+        watcher._lock = threading.RLock()
+        watcher._native.clear()
+
+
+os.register_at_fork(after_in_child=_silence_in_child)
