@@ -67,7 +67,9 @@ def test_a_module_under_a_shell_wrapper_is_captured(run, tmp_path, run_path, sto
 
 def test_under_torchrun_only_the_worker_records(run, tmp_path, run_path, stored, same):
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    result = run(sys.executable, *torchrun, "train.py", options=["--tensor", "act/1", "--first-step", "5"])
+    result = run(
+        sys.executable, *torchrun, "train.py", options=["--tensor", "act/1", "--first-step", "5"]
+    )
     printed = [line for line in result.stdout.splitlines() if not line.startswith("[Gloo]")]
     assert (result.returncode, printed) == (0, ["trained []"]), result.stderr
     assert "tensortap" not in result.stderr

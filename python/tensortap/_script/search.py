@@ -131,8 +131,8 @@ class Search:
         if (
             compat.autograd.graph_task_id() != -1
             or compat.compiler.compiling()
-            or torch.jit.is_tracing()
-        ):  # type: ignore[attr-defined,no-untyped-call]
+            or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+        ):
             return
         if models.held_by(module) & self._trained():
             self._found(module)
