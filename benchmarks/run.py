@@ -1,4 +1,4 @@
-"""Runs the benchmarks. docs/performance.md has the method."""
+"""Runs the benchmarks. docs/internals/performance.md has the method."""
 
 import argparse
 import datetime
@@ -13,13 +13,11 @@ from importlib import import_module
 from pathlib import Path
 
 import suites
-from harness import chart, machine, peer_packages, report
+from harness import machine, pages, peer_packages, report
 from harness.bench import Bench
-from harness.figures import Figure, SuiteResult, load_results, save_results
+from harness.figures import Figure, SuiteResult, figures_of, load_results, save_results
 
 OUTPUT = machine.ROOT / "build" / "bench"
-PAGE = machine.ROOT / "docs" / "performance.md"
-CHART = "images/step-time.svg"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,13 +34,16 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE")
     add("--quick", action="store_true", help="a smoke run, whose figures mean nothing")
-    add("--docs", action="store_true", help="put the figures and the chart in docs/performance.md")
+    add("--rounds", type=int, metavar="N", help="at most so many rounds for a figure")
+    add("--docs", action="store_true", help="put the results so far in the docs and the README")
     add("--saved", action="store_true", help="run nothing, and report the results so far")
     add("--dense", action="store_true", help="`series` logs all names at every step: 29 GB")
     add("--scratch", type=Path, default=OUTPUT, metavar="FOLDER", help="where runs are written")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - {"all", *suites.ALL}:
         parser.error(f"no suite is called {min(unknown)}. Choose all, {', '.join(suites.ALL)}.")
+    if arguments.rounds is not None and arguments.rounds < 1:
+        parser.error("--rounds needs 1 or more.")
     if arguments.quick and arguments.docs:
         parser.error("a quick run's figures are not for the docs. Leave out --quick.")
     if arguments.saved and arguments.suites:
@@ -64,19 +65,11 @@ def run_suite(name: str, arguments: argparse.Namespace) -> SuiteResult:
     arguments.scratch.mkdir(parents=True, exist_ok=True)
     load, start = machine.busy_share(), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=arguments.scratch) as scratch:
-        bench = Bench(Path(scratch).resolve(), arguments.quick, arguments.dense)
+        bench = Bench(Path(scratch).resolve(), arguments.quick, arguments.dense, arguments.rounds)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             figures = process.submit(measure, name, bench).result()
     seconds, today = time.monotonic() - start, datetime.date.today().isoformat()
     return SuiteResult(figures, machine.describe(arguments.scratch), today, seconds, load)
-
-
-def write_docs(results: dict[str, SuiteResult]) -> None:
-    texts = report.sections(results)
-    if "peers" in texts:
-        chart.draw(report.all_figures(results), PAGE.parent / CHART)
-        texts["chart"] = f"![The MLP's step time with tensortap and with each peer]({CHART})"
-    PAGE.write_text(report.fill_markers(PAGE.read_text(), texts))
 
 
 def main() -> int:
@@ -102,9 +95,9 @@ def main() -> int:
         save_results(path, results)
 
     results = {name: results[name] for name in suites.ALL if name in results}
-    shown = {name: each for name, each in results.items() if name in (arguments.suites or results)}
+    shown = figures_of(results, arguments.suites or results)
     if shown:
-        print("", *report.sections(shown, aligned=True).values(), sep="\n\n")
+        print("", *report.tables(shown, aligned=True), report.verdicts(shown), sep="\n\n")
         print(f"\nEvery sample is in {path.relative_to(machine.ROOT)}.")
     if arguments.quick:
         print("This was a smoke run: its figures mean nothing.")
@@ -115,7 +108,7 @@ def main() -> int:
         print("There are no results yet. Leave out --saved.", file=sys.stderr)
         return 2
     if arguments.docs:
-        write_docs(results)
+        pages.write(results)
     return 0
 
 

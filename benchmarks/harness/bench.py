@@ -19,12 +19,13 @@ class Bench:
     scratch: Path
     quick: bool
     dense: bool
+    most_rounds: int | None
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
 
     def rounds(self, full: int) -> int:
-        return self.size(full, 2)
+        return min(self.size(full, 2), self.most_rounds or full)
 
     @contextmanager
     def folder(self) -> Iterator[Path]:

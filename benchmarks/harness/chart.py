@@ -1,4 +1,4 @@
-"""The chart of docs/performance.md: the time that each way adds to the MLP's step."""
+"""The performance page's chart: the time that each way adds to the MLP's step."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -41,6 +41,10 @@ class SuiteResult:
     seconds: float
     load: float
     """The share of the machine that was busy just before the suite began."""
+
+
+def figures_of(results: Mapping[str, SuiteResult], suites: Iterable[str]) -> list[Figure]:
+    return [figure for suite in suites if suite in results for figure in results[suite].figures]
 
 
 def per(amount: float, seconds: Sequence[float]) -> list[float]:

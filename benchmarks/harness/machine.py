@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 _CORES = "TENSORTAP_BENCH_CORES"  # processes that start pinned could not choose for themselves
-_PACKAGES = ("torch", "numpy", "h5py", "safetensors", "tensorboard", "wandb", "torchlens")
+_PACKAGES = ("torch", "numpy", "transformers", "timm", "h5py", "safetensors", "pyarrow")
 
 
 def choose_cores() -> None:

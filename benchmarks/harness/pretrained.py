@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from harness.workloads import Trainer, token_loss
+from harness.workloads import Trainer, logits_loss
 
 DISTILGPT2 = "distilbert/distilgpt2"
 RESNET18 = "timm/resnet18.a1_in1k"
@@ -32,7 +32,7 @@ def distilgpt2(batch: int, length: int) -> Trainer:
     )
     model = AutoModelForCausalLM.from_pretrained(DISTILGPT2, use_cache=False).train()
     inputs, targets = (tokens[i : i + batch * length].view(1, batch, length) for i in (0, 1))
-    return Trainer(model, inputs, targets, lambda out, y: token_loss(out.logits, y), 1e-4)
+    return Trainer(model, inputs, targets, logits_loss, 1e-4)
 
 
 def resnet18(batch: int, side: int) -> Trainer:

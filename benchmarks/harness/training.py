@@ -12,8 +12,24 @@ from ways.way import Tensors, Way, hook_activations
 from harness import checks
 from harness.bench import Bench
 from harness.figures import Figure
-from harness.pairing import Pairs, Sampler, alternate
+from harness.pairing import Pairs, Sampler, alternate, pair
 from harness.workloads import Trainer, Workload
+
+
+def step_and_take(trainer: Trainer, number: int) -> Tensors:
+    """What the default listeners select, by plain hooks. A module's calls are joined."""
+    parameters = dict(trainer.model.named_parameters())
+    calls = {f"param/{name}": [each.detach().clone()] for name, each in parameters.items()}
+
+    def keep(name: str, tensor: torch.Tensor) -> None:
+        calls.setdefault(name, []).append(tensor.detach().clone())
+
+    handles = hook_activations(trainer, keep, containers=True)
+    trainer.step(number)
+    for handle in handles:
+        handle.remove()
+    calls |= {f"grad/{name}": [each.grad] for name, each in parameters.items()}
+    return {name: torch.cat(each) for name, each in calls.items()}
 
 
 class Reference:
@@ -30,33 +46,26 @@ class Reference:
         taken = {}
         for number in block:
             if number in (block[0], block[-1]):
-                taken[number] = self._take(number)
+                taken[number] = step_and_take(self.trainer, number)
             else:
                 self.trainer.step(number)
         return taken
 
-    def _take(self, number: int) -> Tensors:
-        parameters = dict(self.trainer.model.named_parameters())
-        tensors = {f"param/{name}": each.detach().clone() for name, each in parameters.items()}
 
-        def keep(name: str, tensor: torch.Tensor) -> None:
-            tensors[name] = tensor.detach().clone()
-
-        handles = hook_activations(self.trainer, keep)
-        self.trainer.step(number)
-        for handle in handles:
-            handle.remove()
-        return tensors | {f"grad/{name}": each.grad.clone() for name, each in parameters.items()}
-
-
-def block_sampler(run: Callable[[range], float], steps: int) -> Sampler:
-    starts = count(0, steps)
+def block_sampler(run: Callable[[range], float], steps: int, first: int = 0) -> Sampler:
+    starts = count(first, steps)
 
     def sample() -> float:
         start = next(starts)
         return run(range(start, start + steps))
 
     return sample
+
+
+def _settle_garbage() -> None:
+    """Otherwise, whoever next sets off a full collection pays for everyone's objects."""
+    gc.collect()
+    gc.freeze()
 
 
 def compare(
@@ -82,9 +91,7 @@ def compare(
                     way.check(number, {name: tensors[name] for name in way.names()})
             for way in ways:
                 way.discard()
-            # Otherwise, whoever next sets off a full collection pays for everyone's objects.
-            gc.collect()
-            gc.freeze()
+            _settle_garbage()
 
         samplers = {way: block_sampler(way.run, steps) for way in ways}
         results = alternate(block_sampler(baseline.run, steps), samplers, rounds, check_round)
@@ -93,6 +100,25 @@ def compare(
         for way in ways:
             checks.check_tensors(way.weights(), reference.trainer.model.state_dict())
     return results
+
+
+def against_twin(bench: Bench, workload: Workload, way: Way, *, steps: int, rounds: int) -> Pairs:
+    """For steps that are too long to repeat for the check. The baseline stays one step behind, and
+    is then the reference for the way's last timed step."""
+    plain = Way()
+    with bench.folder() as folder, ExitStack() as stack:
+        plain.open(workload(), folder)
+        way.open(workload(), folder)
+        stack.callback(way.close)
+        way.run(range(1))
+        _settle_garbage()
+        pairs = pair(block_sampler(plain.run, steps), block_sampler(way.run, steps, 1), rounds)
+        last = steps * (rounds + 1)
+        way.check(last, step_and_take(plain.trainer, last))
+        way.check_all()
+        checks.check_tensors(way.weights(), plain.weights())
+    gc.unfreeze()
+    return pairs
 
 
 def step_time(label: str, pairs: Sequence[Pairs], steps: int) -> Figure:

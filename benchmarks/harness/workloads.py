@@ -16,6 +16,8 @@ class Trainer:
     targets: Tensor
     loss: Callable[[Tensor, Tensor], Tensor]
     learning_rate: float = 0.01
+    passes: int = 1
+    """The micro-batches of a step."""
 
     def __post_init__(self) -> None:
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=self.learning_rate)
@@ -24,10 +26,14 @@ class Trainer:
     def batch(self, number: int) -> tuple[Tensor, Tensor]:
         return self._batches[number % len(self._batches)]
 
+    def backward(self, number: int) -> None:
+        for index in range(number * self.passes, (number + 1) * self.passes):
+            inputs, targets = self.batch(index)
+            self.loss(self.model(inputs), targets).backward()
+
     def step(self, number: int) -> None:
-        inputs, targets = self.batch(number)
         self.optimizer.zero_grad()
-        self.loss(self.model(inputs), targets).backward()
+        self.backward(number)
         self.optimizer.step()
 
     def leaves(self) -> dict[str, nn.Module]:
@@ -87,3 +93,31 @@ def gpt(batch: int = 8) -> Trainer:
     torch.manual_seed(0)
     inputs, targets = torch.randint(512, (2, 4, batch, 128))
     return Trainer(_Gpt(vocabulary=512, length=128, width=256), inputs, targets, token_loss)
+
+
+def logits_loss(output: object, targets: Tensor) -> Tensor:
+    return token_loss(output.logits, targets)
+
+
+def llama(batch: int = 4, length: int = 128, passes: int = 1) -> Trainer:
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=512,
+        hidden_size=256,
+        intermediate_size=688,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+        use_cache=False,
+    )
+    inputs, targets = torch.randint(512, (2, 4 * passes, batch, length))
+    return Trainer(LlamaForCausalLM(config), inputs, targets, logits_loss, passes=passes)
+
+
+def resnet(batch: int = 8, side: int = 96) -> Trainer:
+    import timm
+
+    torch.manual_seed(0)
+    inputs, targets = torch.randn(4, batch, 3, side, side), torch.randint(1000, (4, batch))
+    return Trainer(timm.create_model("resnet18"), inputs, targets, functional.cross_entropy)

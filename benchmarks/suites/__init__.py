@@ -1,10 +1,11 @@
 """The suites. Each has `run(bench)`, which yields figures, and runs in a process of its own."""
 
 DEFAULT = {
+    "defaults": "one line of tt.watch on Llama, ResNet-18 and the MLP, beside two peers",
     "mlp": "the MLP's step from Python, beside empty hooks",
     "libtorch": "the MLP's step from C++",
     "gpt": "the GPT's step, beside empty hooks and the commonest peers",
-    "peers": "the MLP's step beside every peer",
+    "peers": "the MLP's step with every peer",
     "record": "one small record, in clock reads",
     "kernels": "copies, statistics and histograms, against memcpy and torch.histc",
     "store": "from the ring to the disk, against write and h5py",
@@ -21,4 +22,4 @@ BY_NAME = {
     "compression": "ratio, speed and error of each format on distilgpt2's activations",
 }
 ALL = DEFAULT | BY_NAME
-NEED_PEER_PACKAGES = {"peers", "series"}
+NEED_PEER_PACKAGES = {"defaults", "peers", "series"}

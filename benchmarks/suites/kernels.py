@@ -101,7 +101,7 @@ def _reducers(bench: Bench, dtype: str, size: int) -> Iterator[Figure]:
     for mode, pairs in found.items():
         speed = f"{count * size / 1e9 / median(pairs.seconds):.1f} GB/s"
         group = f"{dtype} {mode} / plain statistics"
-        yield Figure("kernels", size_text(size), "x", pairs.speed_ratios, "", group, speed)
+        yield Figure("kernels", size_text(size), "x", pairs.speed_ratios, "reducers", group, speed)
 
 
 def run(bench: Bench) -> Iterator[Figure]:

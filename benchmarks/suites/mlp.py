@@ -5,23 +5,21 @@ from collections.abc import Iterator
 from harness import workloads
 from harness.bench import Bench
 from harness.figures import Figure
-from harness.training import compare, step_time
+from harness.training import compare
 from ways import tapped
 from ways.way import EmptyHooks, Way
 
 
 def run(bench: Bench) -> Iterator[Figure]:
     bench.require_disk(2e9)
-    ours = {
-        tapped.Whole(): "mlp_whole",
-        tapped.Statistics(): "mlp_stats",
-        tapped.NothingDue(): "mlp_idle",
+    jobs = {
+        tapped.Whole(): ("whole tensors", "mlp_whole"),
+        tapped.Statistics(): ("statistics", "mlp_stats"),
+        tapped.NothingDue(): ("nothing due", "mlp_idle"),
+        EmptyHooks(): ("nothing due", ""),
+        Way(): ("nothing due", ""),
     }
-    limits = [EmptyHooks(), Way()]
     steps = bench.size(100, 10)
-    pairs = compare(bench, workloads.mlp, [*ours, *limits], steps=steps, rounds=bench.rounds(21))
-    for way, target in ours.items():
-        yield Figure("targets", "", samples=pairs[way].time_ratios, target=target)
-    yield step_time("MLP step", list(pairs.values()), steps)
-    for way in limits:
-        yield Figure("limits", f"MLP step, {way.label}", samples=pairs[way].time_ratios)
+    pairs = compare(bench, workloads.mlp, list(jobs), steps=steps, rounds=bench.rounds(21))
+    for way, (job, target) in jobs.items():
+        yield Figure("peers", way.label, "x", pairs[way].time_ratios, target, group=job)

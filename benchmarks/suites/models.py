@@ -19,10 +19,7 @@ from ways.way import Way
 import tensortap as tt
 
 
-class _Defaults(tapped.Statistics):
-    def listener(self) -> None:
-        return None
-
+class _Defaults(tapped.Defaults):
     def check_one_more_step(self) -> None:
         """Dropout and fusion rule out a twin, so the model's own tensors are the reference."""
         trainer, number = self.trainer, self.steps
@@ -41,7 +38,7 @@ class _Defaults(tapped.Statistics):
         self.check(number, expected)
         for kind in ("act", "act_grad"):
             checks.require(len(self.reader.names(f"{kind}/*")) > 50, f"{kind}/* is incomplete")
-        checks.check_complete(self.path, self.steps * len(self.reader.names()))
+        self.check_all()
 
 
 def _measure(bench: Bench, workload: Workload, compiled: bool) -> tuple[Pairs, int]:

@@ -8,16 +8,21 @@ from ways.way import Tensors, Way
 
 class _Tapped(Way):
     label = "tensortap"
+    is_ours = True
     listener_type: type[tt.Listener]
 
     def listener(self) -> tt.Listener:
         return self.listener_type(self.names())
 
+    def record(self) -> tt.Recorder:
+        recorder = tt.Recorder(self.path, self.listener())
+        recorder.attach(self.trainer.model, self.trainer.optimizer)
+        return recorder
+
     def start(self) -> None:
         self.path = self.folder / "run"
         with machine.other_core():
-            self.recorder = tt.Recorder(self.path, self.listener())
-        self.recorder.attach(self.trainer.model, self.trainer.optimizer)
+            self.recorder = self.record()
         self.reader = tt.Reader(self.path)
         self.steps = 0
 
@@ -50,6 +55,32 @@ class Statistics(_Tapped):
     def check(self, number: int, expected: Tensors) -> None:
         for name, tensor in expected.items():
             checks.check_stored_statistics(self.reader, name, number, tensor)
+
+
+class Defaults(Statistics):
+    label = "`tt.watch`"
+
+    def record(self) -> tt.Recorder:
+        return tt.watch(self.trainer.model, self.trainer.optimizer, self.path)
+
+    def step(self, number: int) -> None:
+        self.trainer.step(number)
+        self.steps += 1
+
+    def check_all(self) -> None:
+        checks.check_complete(self.path)
+        for name in self.reader.names():
+            every = list(self.reader.steps(name)) == list(range(self.steps))
+            checks.require(every, f"{name} lacks steps")
+
+
+class Fingerprints(_Tapped):
+    listener_type = tt.FingerprintListener
+
+    def check(self, number: int, expected: Tensors) -> None:
+        for name, tensor in expected.items():
+            found = self.reader.fingerprint(name, number)
+            checks.check_statistics(name, {"l2": found.norm, "count": found.count}, tensor, 1e-5)
 
 
 class Histograms(_Tapped):

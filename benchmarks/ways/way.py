@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 from harness.workloads import Trainer
 from torch import Tensor
@@ -14,20 +16,28 @@ Tensors = dict[str, Tensor]
 
 
 def hook_activations(
-    trainer: Trainer, take: Callable[[str, Tensor], None]
+    trainer: Trainer, take: Callable[[str, Tensor], None], containers: bool = False
 ) -> list[RemovableHandle]:
-    """Gives `take` each leaf module's output and its gradient."""
+    """Gives `take` each leaf module's output, if that is one tensor, and its gradient."""
 
     def hook_for(name: str) -> Callable[..., None]:
         take_output, take_gradient = partial(take, f"act/{name}"), partial(take, f"act_grad/{name}")
 
-        def hook(module: object, inputs: object, output: Tensor) -> None:
-            take_output(output)
-            output.register_hook(take_gradient)
+        def hook(module: object, inputs: object, output: object) -> None:
+            if type(output) is Tensor:
+                take_output(output)
+                output.register_hook(take_gradient)
 
         return hook
 
-    return [each.register_forward_hook(hook_for(name)) for name, each in trainer.leaves().items()]
+    modules = trainer.model.named_modules() if containers else trainer.leaves().items()
+    return [each.register_forward_hook(hook_for(name or "__root__")) for name, each in modules]
+
+
+def _without_global_hooks() -> AbstractContextManager[object]:
+    """tensortap hooks every optimizer in the process, for which no baseline or peer should pay."""
+    hooks = {"_global_optimizer_pre_hooks": {}, "_global_optimizer_post_hooks": {}}
+    return mock.patch.multiple(import_module("torch.optim.optimizer"), **hooks)
 
 
 class Way:
@@ -35,6 +45,7 @@ class Way:
 
     label = "no capture, against itself"
     packages: tuple[str, ...] = ()
+    is_ours = False
 
     def why_not(self) -> str:
         """Why it cannot run here, or empty."""
@@ -50,11 +61,12 @@ class Way:
         self.start()
 
     def run(self, steps: range) -> float:
-        start = time.perf_counter()
-        for number in steps:
-            self.step(number)
-        self.flush()
-        return time.perf_counter() - start
+        with nullcontext() if self.is_ours else _without_global_hooks():
+            start = time.perf_counter()
+            for number in steps:
+                self.step(number)
+            self.flush()
+            return time.perf_counter() - start
 
     def names(self) -> list[str]:
         """What it captures."""
