@@ -15,7 +15,7 @@ constexpr double most_gain = 8;
 
 /// The relative error that one layer's rounding explains. Narrow types are summed in float32, so
 /// only their results are rounded.
-double rounding_of(DType dtype) noexcept {
+double layer_rounding(DType dtype) noexcept {
   using enum DType;
   if (!is_float(dtype)) return 0;
   if (dtype == float64 || dtype == complex128) return 64 * 0x1p-53;
@@ -24,11 +24,11 @@ double rounding_of(DType dtype) noexcept {
   return dtype == bfloat16 ? 3 * 0x1p-8 : 3 * 0x1p-4;
 }
 
-double rounding_of(const ComparedPair& pair) noexcept {
+double layer_rounding(const ComparedPair& pair) noexcept {
   // A Python number is a double, whatever it was computed in.
-  const double least = is_logged(pair.a->family) ? rounding_of(DType::float32) : 0;
-  return std::max(
-      {rounding_of(pair.a->dtype), rounding_of(pair.b->dtype), least, pair.error.lossy ? 0.06 : 0});
+  const double least = is_logged(pair.a->family) ? layer_rounding(DType::float32) : 0;
+  return std::max({layer_rounding(pair.a->dtype), layer_rounding(pair.b->dtype), least,
+                   pair.error.lossy ? 0.06 : 0});
 }
 
 /// What holds for a whole step.
@@ -43,7 +43,8 @@ struct StepScales {
     for (const ComparedPair& pair : step) {
       const Family family = pair.a->family;
       if (element_size(pair.a->dtype) > 1 && element_size(pair.b->dtype) > 1) {
-        rounding = std::max({rounding, rounding_of(pair.a->dtype), rounding_of(pair.b->dtype)});
+        rounding =
+            std::max({rounding, layer_rounding(pair.a->dtype), layer_rounding(pair.b->dtype)});
       }
       if ((family == Family::grad || family == Family::final_grad) && pair.error.rms > 0) {
         gradients.push_back(pair.error.rms);
@@ -89,7 +90,7 @@ std::optional<SuspectSearch::Found> SuspectSearch::look(std::span<const Compared
       continue;
     }
     const std::string_view owner = role_of(a.name).owner;
-    const double rounding = std::max({scales.rounding, rounding_of(pair), least_allowance_});
+    const double rounding = std::max({scales.rounding, layer_rounding(pair), least_allowance_});
     double allowed = rounding + (most_gain * incoming);
     if (!is_float(a.dtype) && !is_float(pair.b->dtype)) {
       // Rounding can change what argmax picks, but not the batch.
