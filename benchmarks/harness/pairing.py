@@ -35,11 +35,12 @@ def alternate(
     contenders: Mapping[Key, Sampler],
     rounds: int,
     after_round: Callable[[], None] = lambda: None,
+    warm_up: bool = True,
 ) -> dict[Key, Pairs]:
     """A first round warms up and does not count. The order rotates, and each pair's flips."""
     results = {key: Pairs() for key in contenders}
     keys = list(contenders)
-    for number in range(rounds + 1):
+    for number in range(0 if warm_up else 1, rounds + 1):
         first = number % len(keys)
         for key in keys[first:] + keys[:first]:
             if number % 2:

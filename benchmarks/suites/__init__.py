@@ -22,4 +22,4 @@ BY_NAME = {
     "compression": "ratio, speed and error of each format on distilgpt2's activations",
 }
 ALL = DEFAULT | BY_NAME
-NEED_PEER_PACKAGES = {"defaults", "peers", "series"}
+NEED_PEER_PACKAGES = {"compression", "defaults", "peers", "series"}

@@ -1,20 +1,23 @@
-"""A Parquet export and a `diff` of ten million statistics records, against pyarrow alone.
+"""`to_pandas`, a Parquet export and a `diff` of ten million statistics records, against pyarrow alone.
 
 pyarrow writes the table that the export gave, with its default settings, and reads it back.
 `diff` compares the run with itself, so it reads the records twice.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
+import pandas  # noqa: F401 - so that to_pandas is not timed with it
 import pyarrow.parquet as pq
 from harness import checks
 from harness.bench import Bench
 from harness.figures import Figure
-from harness.pairing import pair, timed
+from harness.pairing import alternate, timed
 from harness.producer import Producer, name_of
 
 import tensortap as tt
 from tensortap._exchange.exporting import ExportOptions, export_run
+from tensortap._exchange.layout import STATISTICS
 
 NAMES = 2000
 BYTES_PER_RECORD = 200
@@ -42,17 +45,25 @@ def run(bench: Bench) -> Iterator[Figure]:
             pq.write_table(table, folder / "theirs.parquet")
             pq.read_table(folder / "theirs.parquet")
 
-        pairs = pair(
-            lambda: timed(write_and_read),
-            lambda: timed(export_run, producer.run, options),
-            bench.rounds(5),
-        )
+        def to_pandas() -> None:
+            frame = tt.Reader(producer.run).to_pandas("*", STATISTICS)
+            checks.require(len(frame) == NAMES * steps, "the frame is incomplete")
+            checks.require(frame["std"].iloc[-1] == last["std"], "the frame differs")
 
         def diff() -> None:
             found = tt.diff(producer.run, producer.run)
             checks.require(found.stats_compared == NAMES * steps, "diff left records out")
 
-        diffs = pair(lambda: timed(write_and_read), lambda: timed(diff), bench.rounds(3))
+        contenders = {
+            "to_pandas": partial(timed, to_pandas),
+            "parquet": partial(timed, export_run, producer.run, options),
+            "diff": partial(timed, diff),
+        }
+        # The first export has brought the run into the page cache.
+        found = alternate(
+            partial(timed, write_and_read), contenders, bench.rounds(3), warm_up=False
+        )
     label = f"{NAMES * steps / 1e6:.3g} million records"
-    yield Figure("targets", label, samples=pairs.time_ratios, target="parquet")
-    yield Figure("targets", label, samples=diffs.time_ratios, target="diff")
+    for target, pairs in found.items():
+        yield Figure("targets", label, samples=pairs.time_ratios, target=target)
+    yield Figure("limits", "pyarrow writing and reading the table", "s", found["parquet"].baseline)
