@@ -38,4 +38,4 @@ function(tensortap_extension name)
 endfunction()
 
 tensortap_extension(recorder tensortap::capture)
-tensortap_extension(reader tensortap::sdk tensortap::storage)
+tensortap_extension(reader tensortap::sdk tensortap::settings tensortap::storage)

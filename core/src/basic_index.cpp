@@ -123,7 +123,9 @@ IndexedView BasicIndex::apply(const TensorView& tensor) const {
   keep_until(tensor.shape.size());
   if (part.shape.size() > max_dimensions)
     throw BadValueError("`index` gives it too many dimensions");
-  if (part.view().element_count() != 0) {
+  if (part.view().element_count() == 0) return part;
+  part.offset = offset;
+  if (tensor.data != nullptr) {
     part.data = static_cast<const std::byte*>(tensor.data) +
                 (offset * static_cast<std::int64_t>(element_size(tensor.dtype)));
   }

@@ -25,6 +25,7 @@ class Query:
         kind: str | None,
         start: int | None,
         stop: int | None,
+        index: str,
     ) -> None: ...
 
 class Follower:
@@ -87,6 +88,11 @@ class Overviewer:
 def outline(
     reader: Reader, name: str, stats: Sequence[str], query: Query, buckets: int, /
 ) -> tuple[list[_Curve], list[int], list[int], str]: ...
+def parse_bytes(text: str, /) -> float | None: ...
+def read_bytes(
+    reader: Reader, name: str, step: int, query: Query, offset: int, out: NDArray[np.uint8], /
+) -> bool: ...
+def default_place(reader: Reader, name: str, query: Query, /) -> tuple[str, int]: ...
 def read_curves(
     reader: Reader, pattern: str, stats: Sequence[str], query: Query, /
 ) -> list[tuple[str, list[_Curve]]]: ...

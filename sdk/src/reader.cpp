@@ -1,5 +1,7 @@
 #include "tensortap/reader.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <set>
@@ -12,8 +14,11 @@
 #include "history/step_lookup.h"
 #include "query/record_loading.h"
 #include "query/series.h"
+#include "query/slicing.h"
 #include "tensortap/core/reducer.h"
+#include "tensortap/core/text.h"
 #include "tensortap/sdk/curves.h"
+#include "tensortap/sdk/rows.h"
 
 namespace tensortap {
 namespace fs = std::filesystem;
@@ -115,10 +120,11 @@ std::vector<std::int64_t> Reader::steps(std::string_view name, const Query& quer
 std::optional<Record> Reader::load(std::string_view name, std::int64_t step,
                                    const Query& query) const {
   const std::vector<Kind> kinds = kinds_to_load(query);
+  const detail::BasicIndex index = detail::parse_index(query.index);
   std::optional<Record> record;
   detail::ask_step(*run_, name, step, query, kinds, [&](NameHistory& history) {
     return std::ranges::any_of(kinds, [&](Kind kind) {
-      record = history.latest(kind, detail::load_record);
+      record = history.latest(kind, index);
       return record.has_value();
     });
   });
@@ -128,6 +134,7 @@ std::optional<Record> Reader::load(std::string_view name, std::int64_t step,
 std::vector<Record> Reader::load_all(std::string_view name, std::int64_t step,
                                      const Query& query) const {
   const std::vector<Kind> kinds = kinds_to_load(query);
+  const detail::BasicIndex index = detail::parse_index(query.index);
   std::vector<Record> records;
   if (query.rank == all_ranks) {
     detail::ask_step(*run_, name, step, query, kinds, [&](NameHistory& history) {
@@ -136,6 +143,7 @@ std::vector<Record> Reader::load_all(std::string_view name, std::int64_t step,
         return !records.empty();
       });
     });
+    for (Record& record : records) record = detail::slice_record(std::move(record), index);
     return records;
   }
   run_->resolve(name, query, kinds, [&](const std::vector<AttemptId>& ids, Selection selection) {
@@ -144,7 +152,8 @@ std::vector<Record> Reader::load_all(std::string_view name, std::int64_t step,
       for (const AttemptId id : ids) {
         AttemptView view(path(), id);
         for (const detail::FoundRow& found : detail::find_records(view, kind, selection)) {
-          if (auto record = detail::load_record(view, found)) records.push_back(std::move(*record));
+          if (auto record = detail::load_slice(view, found, index))
+            records.push_back(std::move(*record));
         }
       }
       return !records.empty();
@@ -191,6 +200,38 @@ Curve Reader::series(std::string_view name, std::string_view stat, const Query& 
                         return !curve.steps.empty();
                       });
   return curve;
+}
+
+bool detail::read_bytes(const Reader& reader, std::string_view name, std::int64_t step,
+                        const Query& query, std::uint64_t offset, std::span<std::byte> out) {
+  bool done = false;
+  const auto read = [&](AttemptView& view, const FoundRow& found) {
+    std::optional<PayloadReader> bytes;
+    if (found.row.layout == Layout::dense && !(bytes = open_dense(view, found))) return;
+    if (!bytes || offset > bytes->size() || out.size() > bytes->size() - offset) {
+      throw Error(
+          fmt::format("{} at step {} is sparse, masked or smaller than expected. Use `load`.",
+                      printable(name), step));
+    }
+    done = bytes->read(offset, out);
+  };
+  ask_step(RunView(reader.path()), name, step, query, std::array{Kind::tensor},
+           [&](NameHistory& history) { return history.for_each_latest(Kind::tensor, read); });
+  return done;
+}
+
+std::pair<std::string, int> detail::default_place(const Reader& reader, std::string_view name,
+                                                  const Query& query) {
+  std::pair<std::string, int> place(train_mode, 0);
+  // The last that it tries are the defaults.
+  RunView(reader.path())
+      .resolve(name, query, std::array{Kind::tensor},
+               [&](const std::vector<AttemptId>& ids, const Selection& selection) {
+                 place = {std::string(selection.mode.value_or("")),
+                          ids.empty() ? query.rank.value_or(0) : ids.front().rank};
+                 return false;
+               });
+  return place;
 }
 
 detail::StepStatistics detail::step_statistics(const Reader& reader, std::string_view name,

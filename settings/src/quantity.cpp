@@ -1,4 +1,4 @@
-#include "quantity.h"
+#include "tensortap/settings/quantity.h"
 
 #include <algorithm>
 #include <array>

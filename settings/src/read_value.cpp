@@ -7,9 +7,9 @@
 #include <cmath>
 #include <limits>
 
-#include "quantity.h"
 #include "tensortap/core/payload.h"
 #include "tensortap/core/text.h"
+#include "tensortap/settings/quantity.h"
 
 namespace tensortap::detail {
 namespace {

@@ -9,13 +9,13 @@
 #include <string_view>
 #include <utility>
 
-#include "quantity.h"
 #include "read_value.h"
 #include "tensortap/core/basic_index.h"
 #include "tensortap/core/reducer.h"
 #include "tensortap/core/stat_field.h"
 #include "tensortap/core/text.h"
 #include "tensortap/error.h"
+#include "tensortap/settings/quantity.h"
 
 namespace tensortap::detail {
 namespace {

@@ -4,10 +4,10 @@
 #include <climits>
 #include <set>
 
-#include "quantity.h"
 #include "read_value.h"
 #include "rule_lists.h"
 #include "tensortap/core/text.h"
+#include "tensortap/settings/quantity.h"
 
 namespace tensortap::detail {
 namespace {

@@ -9,12 +9,15 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "conversions.h"
 #include "tensortap/core/reducer.h"
 #include "tensortap/sdk/curves.h"
+#include "tensortap/sdk/rows.h"
+#include "tensortap/settings/quantity.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -37,14 +40,15 @@ auto ask(Member member, const Reader& reader, const nb::str& name, const Argumen
 void construct_query(Query* query, const std::optional<nb::str>& mode, std::optional<int> rank,
                      std::optional<std::uint32_t> call, std::optional<int> attempt,
                      const std::optional<nb::str>& kind, std::optional<std::int64_t> start,
-                     std::optional<std::int64_t> stop) {
+                     std::optional<std::int64_t> stop, const nb::str& index) {
   new (query) Query{.mode = mode ? std::optional(from_python(*mode)) : std::nullopt,
                     .rank = rank,
                     .call = call,
                     .attempt = attempt,
                     .kind = kind ? detail::parse_kind(from_python(*kind)) : std::nullopt,
                     .start = start,
-                    .stop = stop};
+                    .stop = stop,
+                    .index = from_python(index)};
 }
 
 nb::list read_curves(const Reader& reader, const nb::str& pattern,
@@ -92,6 +96,17 @@ void bind_reader(nb::module_& module) {
     kinds[nb::int_(static_cast<int>(reducer->kind))] = to_python(reducer->name);
   }
   module.attr("KINDS") = kinds;
+  module.def("parse_bytes", [](Name text) { return detail::parse_bytes(from_python(text)); });
+  module.def("read_bytes", [](const Reader& reader, Name name, Step step, const Query& query,
+                              std::uint64_t offset,
+                              const nb::ndarray<std::uint8_t, nb::c_contig, nb::device::cpu>& out) {
+    return ask(&detail::read_bytes, reader, name, step, query, offset,
+               std::as_writable_bytes(std::span(out.data(), out.size())));
+  });
+  module.def("default_place", [](const Reader& reader, Name name, const Query& query) {
+    const auto [mode, rank] = ask(&detail::default_place, reader, name, query);
+    return nb::make_tuple(to_python(mode), rank);
+  });
   module.def("read_curves", &read_curves);
   module.def("curve_names", &curve_names);
   module.def("out_of_range", [](std::vector<double> edges, std::vector<std::uint64_t> counts,
@@ -111,7 +126,7 @@ void bind_reader(nb::module_& module) {
 
   nb::class_<Query>(module, "Query")
       .def("__init__", &construct_query, "mode"_a.none(), "rank"_a.none(), "call"_a.none(),
-           "attempt"_a.none(), "kind"_a.none(), "start"_a.none(), "stop"_a.none());
+           "attempt"_a.none(), "kind"_a.none(), "start"_a.none(), "stop"_a.none(), "index"_a);
   bind_follower(module);
 
   nb::class_<Reader>(module, "Reader")

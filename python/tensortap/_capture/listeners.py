@@ -1,11 +1,12 @@
 """Listeners choose the tensors and the steps, and what is stored of them."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, SupportsIndex, final
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, final
 
 from tensortap import _recorder_ext
-from tensortap._capture.arguments import as_integer, as_text, as_texts, wrong_type
+from tensortap._capture.arguments import as_integer, as_text, as_texts
 from tensortap._errors import BadValueError
+from tensortap._index import index_text
 from tensortap._recorder_ext import ListenerType
 
 if TYPE_CHECKING:
@@ -16,24 +17,6 @@ class Connection(Protocol):
     """A custom listener's way to the Recorder that it serves."""
 
     def log(self, name: str, value: object) -> None: ...
-
-
-def _index_item(item: object) -> str:
-    if item is None or item is ...:
-        return "None" if item is None else "..."
-    if isinstance(item, slice):
-        bounds = [item.start, item.stop] + ([] if item.step is None else [item.step])
-        return ":".join("" if each is None else str(as_integer(each, "index")) for each in bounds)
-    if isinstance(item, bool) or not isinstance(item, SupportsIndex) or getattr(item, "ndim", 0):
-        raise wrong_type("index", "a basic slice, as in np.s_[:, -1]", item)
-    return str(as_integer(item, "index"))
-
-
-def _index_text(index: object) -> str:
-    """As settings files have it."""
-    if index is None or isinstance(index, str):
-        return as_text(index or "", "index")
-    return ", ".join(map(_index_item, index if isinstance(index, tuple) else (index,)))
 
 
 class Listener:
@@ -82,7 +65,7 @@ class Listener:
             as_integer(start, "start"),
             None if stop is None else as_integer(stop, "stop"),
             mode_list,
-            _index_text(index),
+            as_text(index_text(index), "index"),
             "" if mask is None else as_text(mask, "mask"),
         )
         self._native()  # refuses bad options at this line

@@ -9,6 +9,7 @@ from typing import Literal, SupportsIndex, TypeAlias
 
 from tensortap import _reader_ext
 from tensortap._errors import BadValueError
+from tensortap._index import index_text
 
 Rank: TypeAlias = int | Literal["all"] | None
 
@@ -48,6 +49,22 @@ def as_step(argument: str, value: object) -> int:
     return _as_integer(argument, value, -(2**63), 2**63 - 1)
 
 
+def as_count(argument: str, value: object, least: int = 0) -> int:
+    return _as_integer(argument, value, least, 2**63 - 1)
+
+
+def as_size(argument: str, value: object) -> int:
+    """Bytes, as a number or as settings have them."""
+    if not isinstance(value, str):
+        return as_count(argument, value, 1)
+    size = _reader_ext.parse_bytes(value)
+    if size is None or not 1 <= size < 2**63:
+        raise BadValueError(
+            f"{argument} is {reprlib.repr(value)}, but must be a size, as in '1GiB'"
+        )
+    return int(size)
+
+
 def as_timeout(value: object) -> float:
     if value is None:
         return float("inf")
@@ -75,6 +92,7 @@ def as_query(
     kind: object = None,
     start: object = None,
     stop: object = None,
+    index: object = None,
 ) -> _reader_ext.Query:
     if kind is not None and as_text("kind", kind) not in KINDS.values():
         known = ", ".join(map(repr, KINDS.values()))
@@ -87,4 +105,5 @@ def as_query(
         None if kind is None else as_text("kind", kind),
         None if start is None else as_step("start", start),
         None if stop is None else as_step("stop", stop),
+        index_text(index),
     )

@@ -96,6 +96,7 @@ class Reader:
         step: int,
         latest_only: Literal[True] = True,
         *,
+        index: object = None,
         kind: str | None = None,
         mode: str | None = None,
         rank: Rank = None,
@@ -109,6 +110,7 @@ class Reader:
         step: int,
         latest_only: Literal[False],
         *,
+        index: object = None,
         kind: str | None = None,
         mode: str | None = None,
         rank: Rank = None,
@@ -121,6 +123,7 @@ class Reader:
         step: int,
         latest_only: bool = True,
         *,
+        index: object = None,
         kind: str | None = None,
         mode: str | None = None,
         rank: Rank = None,
@@ -130,13 +133,11 @@ class Reader:
         """The step's latest tensor or number: the last attempt's highest call.
 
         With `latest_only=False`, all of them, oldest first. `None` if there is none. `kind` asks
-        for a reducer's records instead.
+        for a reducer's records instead. `index` is a basic slice, as in `np.s_[3, 17]`: only the
+        pieces that hold it are read.
         """
-        where = (
-            as_text("name", name),
-            as_step("step", step),
-            as_query(mode, rank, call, attempt, kind=kind),
-        )
+        query = as_query(mode, rank, call, attempt, kind=kind, index=index)
+        where = as_text("name", name), as_step("step", step), query
         if not latest_only:
             return [make_record(fields) for fields in self._native.load_all(*where)] or None
         fields = self._native.load(*where)

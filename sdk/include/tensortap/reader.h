@@ -40,6 +40,9 @@ struct Query {
   /// For `steps` and `series`: start <= step < stop.
   std::optional<std::int64_t> start{};
   std::optional<std::int64_t> stop{};
+  /// For `load` and `load_all`: a basic slice as NumPy writes it, such as "3, 17" or "..., :8".
+  /// Only the pieces that hold it are read.
+  std::string index{};
 };
 
 /// One value for each step, or one array, in step order.

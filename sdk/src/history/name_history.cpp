@@ -7,6 +7,7 @@
 
 #include "history/step_lookup.h"
 #include "query/record_loading.h"
+#include "query/slicing.h"
 #include "ranks/total_norm.h"
 #include "tensortap/core/stat_field.h"
 
@@ -273,23 +274,32 @@ void NameHistory::read_records(const RecordRequest& request, const Selection& se
   if (problem_.empty()) problem_ = problem;
 }
 
-std::optional<Record> NameHistory::latest(
-    Kind kind, const std::function<std::optional<Record>(AttemptView&, const FoundRow&)>& load) {
-  std::optional<std::uint32_t> highest;
-  for (const AttemptId id : attempts_) {
-    AttemptView view(run_, id);
-    const auto found = find_latest(view, kind, selection_);
-    if (found && !whole_) return load(view, *found);
-    if (found) highest = std::max(highest.value_or(0), found->row.call);
-  }
+std::optional<Record> NameHistory::latest(Kind kind, const BasicIndex& index) {
   std::optional<Record> record;
-  Selection selection = selection_;
-  selection.call = highest;
-  if (highest) {
-    read_records({.kind = kind}, selection,
-                 [&](std::vector<Record> calls) { record = std::move(calls.back()); });
+  Selection highest = selection_;
+  const bool found = for_each_latest(kind, [&](AttemptView& view, const FoundRow& row) {
+    highest.call = std::max(highest.call.value_or(0), row.row.call);
+    if (!whole_) record = load_slice(view, row, index);
+  });
+  if (found && whole_) {
+    read_records({.kind = kind}, highest, [&](std::vector<Record> calls) {
+      record = slice_record(std::move(calls.back()), index);
+    });
   }
   return record;
+}
+
+bool NameHistory::for_each_latest(Kind kind,
+                                  const std::function<void(AttemptView&, const FoundRow&)>& visit) {
+  bool any = false;
+  for (const AttemptId id : attempts_) {
+    AttemptView view(run_, id);
+    if (const auto found = find_latest(view, kind, selection_)) {
+      visit(view, *found);
+      any = true;
+    }
+  }
+  return any;
 }
 
 void ask_history(const RunView& run, std::string_view name, const Query& query,

@@ -13,6 +13,7 @@
 #include "history/run_view.h"
 #include "query/attempt_points.h"
 #include "ranks/sums.h"
+#include "tensortap/core/basic_index.h"
 #include "tensortap/record.h"
 
 namespace tensortap::detail {
@@ -53,9 +54,10 @@ class NameHistory {
   /// The same, with each step's calls merged into one record. Not for tensors.
   void for_each_merged(const RecordRequest& request, const std::function<void(Record)>& visit);
 
-  /// At one step: the highest call's latest record, which `load` reads unless ranks share it.
-  std::optional<Record> latest(
-      Kind kind, const std::function<std::optional<Record>(AttemptView&, const FoundRow&)>& load);
+  /// At one step: that part of the highest call's latest record.
+  std::optional<Record> latest(Kind kind, const BasicIndex& index);
+  /// At one step: visits each rank's latest record, and says whether there was one.
+  bool for_each_latest(Kind kind, const std::function<void(AttemptView&, const FoundRow&)>& visit);
 
   /// Why steps were left out under Incomplete::is_left_out, if replicas differed.
   [[nodiscard]] const std::string& problem() const noexcept { return problem_; }

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <new>
 #include <nlohmann/json.hpp>
 
 #include "history/step_lookup.h"
-#include "query/huge_pages.h"
 
 namespace tensortap::detail {
 namespace {
@@ -106,62 +104,14 @@ bool apply_layout(AttemptView& view, const FoundRow& found, Record& record) {
   return false;
 }
 
-std::vector<FoundRow> find_parts(AttemptView& view, const FoundRow& last) {
-  std::vector<FoundRow> parts;
-  if (last.row.slice().start > 0) {
-    const auto gather = [&](const SegmentPtr& segment, const Row& row, std::uint64_t number) {
-      if (row.seq == last.row.seq && row.has(Row::partial)) parts.push_back({segment, row, number});
-    };
-    view.scan(last.segment->series(),
-              {.name = last.segment->texts().text(last.row.name),
-               .call = last.row.call,
-               .steps = {last.row.step, last.row.step}},
-              {.row = gather});
-  }
-  parts.push_back(last);
-  return parts;
+[[noreturn]] void throw_misfit(const FoundRow& found) {
+  found.segment->fault_at(found.row, found.number, "its bytes do not fit its shape or its mask")
+      .raise();
 }
 
 }  // namespace
 
-Payload allocate_payload(std::size_t size) {
-  // Below this, malloc hands out memory again that it has been given back, which needs no faults.
-  const bool always_fresh = size >= std::size_t{32} << 20U;
-  const std::align_val_t alignment{always_fresh ? huge_page_size : 64};
-  std::shared_ptr<void> owner(::operator new(size, alignment),
-                              [alignment](void* bytes) { ::operator delete(bytes, alignment); });
-  prefer_huge_pages(owner.get(), size);
-  return {{static_cast<std::byte*>(owner.get()), size}, std::move(owner)};
-}
-
-std::optional<Payload> load_payload(AttemptView& view, const FoundRow& found) {
-  const std::vector<FoundRow> parts = find_parts(view, found);
-  const auto fail = [&](const FoundRow& part, const char* what) {
-    const Fault fault = part.segment->fault_at(part.row, part.number, what);
-    if (!view.is_early(fault)) fault.raise();
-    return std::nullopt;
-  };
-  std::uint64_t size = 0;
-  for (const FoundRow& part : parts) {
-    if (part.row.slice().start != size) {
-      if (view.is_cut(found.segment->series(), found.row)) return std::nullopt;
-      return fail(found, "a part of it is damaged or missing");
-    }
-    if (!part.segment->holds_slice(part.row)) return fail(part, "its bytes are cut off");
-    size += part.row.slice().length;
-  }
-  Payload payload = allocate_payload(size);
-  for (const FoundRow& part : parts) {
-    const Slice slice = part.row.slice();
-    if (!part.segment->read_slice(part.row, payload.bytes.subspan(slice.start, slice.length))) {
-      return fail(part, "its bytes fail their checksum");
-    }
-    payload.lossy = payload.lossy || is_lossy(part.row.encoding);
-  }
-  return payload;
-}
-
-std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
+Record describe_record(const AttemptView& view, const FoundRow& found) {
   const Row& row = found.row;
   const SegmentTexts& texts = found.segment->texts();
   Record record;
@@ -177,23 +127,34 @@ std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
   record.dtype = row.dtype;
   record.shape = *texts.shape(row.shape);
   record.attributes = texts.text(row.attributes).value_or("");
-  if (record.kind == Kind::stats) {
-    record.stats = row.stats();
-    return record;
-  }
+  if (record.kind == Kind::stats) record.stats = row.stats();
+  return record;
+}
 
-  std::optional<Payload> payload = load_payload(view, found);
-  if (!payload) return std::nullopt;
-  record.bytes = payload->bytes;
-  record.owner = std::move(payload->owner);
-  record.lossy = payload->lossy;
+std::optional<Record> load_record(AttemptView& view, const FoundRow& found) {
+  Record record = describe_record(view, found);
+  if (record.stats) return record;
+  auto reader = PayloadReader::open(view, found);
+  if (!reader) return std::nullopt;
+  Payload payload = allocate_payload(reader->size());
+  if (!reader->read(0, payload.bytes)) return std::nullopt;
+  record.bytes = payload.bytes;
+  record.owner = std::move(payload.owner);
+  record.lossy = reader->lossy();
   if (record.kind != Kind::tensor) {
     decode_reduced(record);
   } else if (!apply_layout(view, found, record)) {
-    found.segment->fault_at(row, found.number, "its bytes do not fit its shape or its mask")
-        .raise();
+    throw_misfit(found);
   }
   return record;
+}
+
+std::optional<PayloadReader> open_dense(AttemptView& view, const FoundRow& found) {
+  auto reader = PayloadReader::open(view, found);
+  const auto& shape = *found.segment->texts().shape(found.row.shape);
+  if (reader && product(element_size(found.row.dtype), shape) != reader->size())
+    throw_misfit(found);
+  return reader;
 }
 
 }  // namespace tensortap::detail

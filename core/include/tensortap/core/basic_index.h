@@ -13,6 +13,7 @@ namespace tensortap::detail {
 struct IndexedView {
   const void* data = nullptr;
   DType dtype = DType::float32;
+  std::int64_t offset = 0;  ///< of `data` in the tensor, in elements
   std::vector<std::int64_t> shape{};
   std::vector<std::int64_t> strides{};
   std::vector<std::int64_t>
@@ -29,6 +30,7 @@ class BasicIndex {
 
   [[nodiscard]] bool empty() const noexcept { return items_.empty(); }
   /// Throws BadValueError, with a clause about "it", where NumPy would raise IndexError.
+  /// `tensor` need not have data.
   [[nodiscard]] IndexedView apply(const TensorView& tensor) const;
 
   bool operator==(const BasicIndex&) const = default;
