@@ -88,19 +88,16 @@ def log_placements(path, grid):
         "copies": (grid, [Replicate(), Replicate()]),
         "copied_columns": (grid, [Replicate(), Shard(1)]),
         "strided": (grid, [_StridedShard(0, split_factor=2), Shard(0)]),
-        "interleaved": (grid, [_StridedShard(1, split_factor=2), Replicate()]),
+        "interleaved": (grid, [_StridedShard(0, split_factor=2), Replicate()]),
         "shuffled": (shuffled, [Shard(0), Shard(1)]),
         "two_ranks": (pair, [Shard(0)]),
     }
     with tt.Recorder(path, config={"ring.size": "1MiB"}) as recorder:
         for name, way in ways.items():
             whole = distribute_tensor(WHOLE, *way, src_data_rank=None)
-            if name == "interleaved" and torch.__version__ < "2.10":
-                # There, `distribute_tensor` cuts this unlike FSDP2 and `full_tensor`.
-                row = grid.get_coordinate()[0]
-                mine = torch.cat([half.chunk(2, 1)[row] for half in WHOLE.chunk(2, 1)], 1)
-                whole.to_local().copy_(mine)
             recorder.log(f"whole/{name}", whole, 0)
+        uneven = [_StridedShard(1, split_factor=2), Replicate()]
+        recorder.log("uneven", distribute_tensor(WHOLE, grid, uneven, src_data_rank=None), 0)
         recorder.log("partial", DTensor.from_local(WHOLE, grid, [Partial(), Replicate()]), 0)
         ragged = torch.ones(1 + dist.get_rank())
         recorder.log("ragged", DTensor.from_local(ragged, grid, [Shard(0), Shard(0)]), 0)

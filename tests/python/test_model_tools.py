@@ -91,33 +91,38 @@ def test_a_functional_call_keeps_the_parameters_gradients(watch, stored, same):
     same([stored("grad/bias", step) for step in (0, 1)], [[torch.full((2,), 6.0)]] * 2)
 
 
-def test_swapped_parameters_cost_one_step_and_say_so(watch, run_path):
+def test_swapped_parameters_keep_their_gradients(watch, run_path):
     model = nn.Linear(2, 2)
     recorder, train = watch(model)
     with recorder:
         train()
         for parameter in model.parameters():
             torch.utils.swap_tensors(parameter, nn.Parameter(parameter.detach().clone()))
-        with pytest.warns(tt.CaptureWarning, match="swapped.* step 1 has no grad"):
-            train()
         train()
+        train()
+    assert tt.Reader(run_path).steps("grad/bias") == [0, 1, 2]
+
+
+def test_without_an_optimizer_swapped_parameters_cost_one_step_and_say_so(record, run_path):
+    model = nn.Linear(2, 2)
+    with pytest.warns(tt.CaptureWarning, match="swapped.* step 1 has no grad"):
+        with record("grad/*") as recorder:
+            recorder.attach(model)
+            for step in range(3):
+                with recorder.step(step):
+                    model(X).sum().backward()
+                for parameter in model.parameters() if step == 0 else ():
+                    torch.utils.swap_tensors(parameter, nn.Parameter(parameter.detach().clone()))
     assert tt.Reader(run_path).steps("grad/bias") == [0, 2]
 
 
-@pytest.mark.parametrize("attached", [False, True])
-def test_a_gradient_that_is_cleared_in_backward_is_counted(attached, one_step, run_path):
+def test_a_gradient_that_is_cleared_in_backward_is_counted(one_step, run_path):
     model = nn.Linear(2, 2)
-    optimizers = {each: torch.optim.SGD([each], lr=0.1) for each in model.parameters()}
-
-    def update(parameter):
-        optimizers[parameter].step()
-        optimizers[parameter].zero_grad()
-
-    for parameter in optimizers:
-        parameter.register_post_accumulate_grad_hook(update)
+    for parameter in model.parameters():
+        parameter.register_post_accumulate_grad_hook(lambda each: setattr(each, "grad", None))
     with (
         pytest.warns(tt.CaptureWarning, match="cleared before the backward pass had ended"),
-        one_step(model, "grad/*", optimizer=optimizers.values() if attached else None),
+        one_step(model, "grad/*"),
     ):
         model(X).sum().backward()
     assert sorted(gap.name for gap in tt.Reader(run_path).gaps()) == ["grad/bias", "grad/weight"]

@@ -128,6 +128,11 @@ def test_every_placement_gives_the_whole_or_says_why_not(runs):
     for name in run.names("whole/*"):
         assert torch.equal(run.load(name, 0, rank="all").tensor, WHOLE), name
         assert_describes(run.stats(name, 0, rank="all"), WHOLE.double().numpy())
+    if torch.__version__ < "2.10":  # which has two ways to cut it
+        with pytest.raises(tt.Error, match="the placements do not tell where"):
+            run.load("uneven", 0, rank="all")
+    else:
+        assert torch.equal(run.load("uneven", 0, rank="all").tensor, WHOLE)
     assert run.stats("whole/copies", 1, rank="all").count == RANKS * WHOLE.numel()  # no DTensor
     for ask in run.load, run.stats, run.histogram:
         with pytest.raises(tt.Error, match="partial is a Partial DTensor"):

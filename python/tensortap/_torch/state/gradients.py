@@ -92,7 +92,10 @@ class Gradients:
 
     def follow_swaps(self) -> bool:
         """Whether this step has no gradients because its parameters were swapped."""
-        return self.step is not None and not self.step.passes and self._hooks.follow_swaps()
+        step = self.step
+        return (
+            step is not None and not step.passes and self._hooks.follow_swaps() and not step.taken
+        )
 
     # For adapters
 

@@ -19,7 +19,7 @@ from tensortap._torch.state.gradients import Gradients, StepGradients
 from tensortap._torch.state.layout import Layout, ShardRule
 from tensortap._torch.state.optimizer_state import optimizer_state
 from tensortap._torch.state.passes import Passes
-from tensortap._torch.state.updates import Updates
+from tensortap._torch.state.updates import MEASURES, Updates
 from tensortap._torch.structure import Structure
 
 
@@ -168,8 +168,8 @@ class ModelState:
             self._session.warn_once(
                 "swapped parameters",
                 f"The parameters were swapped, as by torch.utils.swap_tensors, so step "
-                f"{step.number} may lack grad/*. Later steps have them. To avoid this, convert or "
-                "load the model before its first step.",
+                f"{step.number} has no grad/*. Later steps do. To avoid this, convert or load the "
+                "model before its first step.",
             )
         self.take_state(final=False)
         if step.scaler_round is not None:
@@ -234,12 +234,13 @@ class ModelState:
                 self._sites.get(name).take_at(place, value, 0, False)
 
     def _announce(self) -> None:
-        site = self._sites.get
+        site, is_selected = self._sites.get, self._session.prefix_is_selected
+        prefixes = ["grad/", *(each for each in MEASURES if is_selected(each.encode()))]
         for name, held in self._layout.held.items():
             if not is_lazy(held.parameter) and (value := held.value.read()) is not None:
                 tensors.announce(site(f"param/{name}"), value)
-                if held.parameter.requires_grad:
-                    tensors.announce(site(f"grad/{name}"), value)
+                for prefix in prefixes if held.parameter.requires_grad else ():
+                    tensors.announce(site(prefix + name), value)
         for name, buffer in self._buffers():
             tensors.announce(site(name), buffer)
         for name, value, _ in optimizer_state(self._layout, self.optimizers):

@@ -18,6 +18,8 @@ from tensortap._torch.sites import Sites
 from tensortap._torch.state import scaling
 from tensortap._torch.state.layout import Held, Layout
 
+MEASURES = ("update/", "final_grad/", "staleness/")
+
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
@@ -36,8 +38,7 @@ class Updates:
 
     def select(self, layout: Layout) -> None:
         self._layout = layout
-        self._updates, self._final = self._due("update/"), self._due("final_grad/")
-        self._staleness = self._due("staleness/")
+        self._updates, self._final, self._staleness = map(self._due, MEASURES)
         self.hook_optimizers()
 
     def hook_optimizers(self) -> None:
