@@ -50,7 +50,7 @@ def main(run):
                 fetch(url)  # waits until the server is up, and reads nothing of the run
                 print(f"first paint, {cache} page cache: {first_paint(browser, url):.2f} s")
                 browser.get("about:blank")
-    with serving(run) as url:
+    with serving(run, "--no-token") as url:
         for what, request in {
             "the first overview": "overview?stat=absmax",
             "the same again, as in a live update": "overview?stat=absmax",

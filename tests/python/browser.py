@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from selenium import webdriver
 
 CHROMEDRIVER = shutil.which("chromedriver")
-HIGHEST, NAN = [253, 231, 37], [255, 45, 111]  # the heat map's colours
+HIGHEST, NAN = [255, 243, 92], [255, 45, 111]  # the heat map's colours in the dark
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def serving(*arguments):
     assert (server.returncode, complaints) == (0, "")
 
 
-def open_browser(width=1440, height=900):
+def open_browser(width=1440, height=900, scheme="dark"):
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium") or ""
     for argument in (
@@ -58,7 +58,10 @@ def open_browser(width=1440, height=900):
         options.add_argument(argument)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     # With the driver's path given, Selenium downloads nothing.
-    return webdriver.Chrome(options, webdriver.ChromeService(CHROMEDRIVER))
+    browser = webdriver.Chrome(options, webdriver.ChromeService(CHROMEDRIVER))
+    features = [{"name": "prefers-color-scheme", "value": scheme}]
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+    return browser
 
 
 def map_pixels(browser, colour):

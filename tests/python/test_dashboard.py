@@ -1,11 +1,14 @@
 """`tensortap serve`, through HTTP and in a real browser."""
 
 import http.client
+import os
 import socket
+from unittest import mock
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import numpy as np
 import pytest
+import torch
 from browser import CHROMEDRIVER, HIGHEST, NAN, map_pixels, open_browser, serving
 from command_line import open_recorder, strict_json, tensortap
 from selenium.common import TimeoutException
@@ -38,7 +41,7 @@ def test_the_server_only_reads_and_only_for_its_own_page(tmp_path):
         recorder.log("loss", np.inf, step=0)
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
 
-    with serving(tmp_path / "run", "--allow-host", "proxy.example") as url:
+    with serving(tmp_path / "run", "--allow-host", "proxy.example", "--no-token") as url:
 
         def ask(what, status=200, **query):
             response, body = request(url, f"/api/{what}?{urlencode(query)}")
@@ -55,7 +58,7 @@ def test_the_server_only_reads_and_only_for_its_own_page(tmp_path):
         for path in "/../api.py", "/%2e%2e/api.py", "/..%2fapi.py", f"/{tmp_path}/run/params.yaml":
             assert request(url, path)[0].status == 404, path
 
-        for query in {"run": 1}, {"run": tmp_path}, {"start": 2**70}, {"stat": "x"}, {"rank": -5}:
+        for query in {"run": "other"}, {"run": tmp_path}, {"start": 2**70}, {"stat": "x"}, {"rank": -5}:
             assert next(iter(query)) in ask("overview", 400, **query)["error"]
         assert "TensorListener" in ask("tensor", 400, name="../params.yaml")["error"]
         assert ask("curves", name="loss") == {
@@ -81,6 +84,18 @@ def test_the_server_only_reads_and_only_for_its_own_page(tmp_path):
         assert before == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
         (tmp_path / "run").rename(tmp_path / "moved")
         assert str(tmp_path / "run") in ask("runs")[0]["error"]
+
+
+def test_data_needs_the_token_in_the_printed_address(run_path):
+    with open_recorder(run_path) as recorder:
+        recorder.log("tokens", np.array([31337, 42]), step=0)
+    with serving(run_path) as url, serving(run_path, "--token", "a b&\u00e9") as chosen:
+        assert dict(parse_qsl(urlsplit(chosen).query)) == {"token": "a b&\u00e9"}
+        for server, other in (url, chosen), (chosen, url):
+            for query, status in ("", 403), (urlsplit(other).query, 403), (urlsplit(server).query, 200):
+                response, body = request(server, f"/api/tensor?name=tokens&{query}")
+                assert (response.status, b"31337" in body) == (status, status == 200)
+            assert request(server, "/api/runs")[0].status == 403
 
 
 def test_a_server_that_cannot_start_says_why(run_path, run_script):
@@ -130,14 +145,13 @@ class Page:
         across, down = x - canvas.size["width"] // 2, y - canvas.size["height"] // 2
         return ActionChains(self.browser, 0).move_to_element_with_offset(canvas, across, down)
 
-    def curves(self):
-        traces = "document.querySelector('#curves .chart')?.data ?? []"
+    def curves(self, chart="#curves"):
+        traces = f"document.querySelector('{chart} .chart')?.data ?? []"
         return self.value(f"({traces}).filter((trace) => !trace.yaxis).map((trace) => trace.y)")
 
 
 @pytest.mark.skipif(not CHROMEDRIVER, reason="needs chromium and chromedriver")
 def test_a_live_run_in_a_browser(tmp_path):
-    torch = pytest.importorskip("torch")
     with open_recorder(tmp_path / "earlier") as earlier:
         for step in range(3):
             earlier.log("loss", 7.0, step=step)
@@ -157,7 +171,7 @@ def test_a_live_run_in_a_browser(tmp_path):
     with (
         open_recorder(tmp_path / "live", listeners) as recorder,
         serving(tmp_path / "live", tmp_path / "earlier") as url,
-        open_browser(1200, 750) as browser,
+        open_browser(1200, 950) as browser,
     ):
         page = Page(browser, tmp_path / "stuck.png")
         browser.get(url)
@@ -165,7 +179,7 @@ def test_a_live_run_in_a_browser(tmp_path):
         assert page.text("#runs").split() == ["liverunning", "earlierfinished"]
 
         train(range(41), {("spiky", 20): 5000.0})
-        page.wait(lambda: page.curves() == [[7] * 3, [step / 4 for step in range(41)]])
+        page.wait(lambda: page.curves("#pins") == [[7] * 3, [step / 4 for step in range(41)]])
         page.wait(lambda: map_pixels(browser, HIGHEST))
         assert page.find("#map").size["height"] < len(names)
         spike = map_pixels(browser, HIGHEST)
@@ -195,6 +209,8 @@ def test_a_live_run_in_a_browser(tmp_path):
         page.wait_for_text("#alerts", "<img src=x")
         page.find("#alerts b.bad").click()
         page.wait(lambda: page.find("#name").get_property("value") == f"act/{SHOWN_MARKUP}")
+        page.wait_for_text("#explanation pre", "<img src=x")
+        assert "of step 42" in page.text("#explanation h2")
 
         page.point_at(*middle).click_and_hold().move_by_offset(90, 0).release().perform()
         page.find("#pattern").send_keys("layer.1?", Keys.HOME, "*")
@@ -215,5 +231,77 @@ def test_a_live_run_in_a_browser(tmp_path):
         page.wait(lambda: page.text("#extent").startswith("1 name "))
 
         loaded = page.value("performance.getEntriesByType('resource').map((each) => each.name)")
-        assert all(each.startswith((url, "data:")) for each in loaded)
+        assert all(each.startswith((url.split("?")[0], "data:")) for each in loaded)
+        assert [each for each in browser.get_log("browser") if each["level"] == "SEVERE"] == []
+
+
+def record_sweep_run(path, lr, rank=0, broken_layer=None):
+    """Layer i holds `lr * (i + 1) * (step + 1)`, twice that on rank 1."""
+    listeners = [tt.StatsListener("*"), tt.TensorListener("act/*", start=9)]
+    listeners.append(tt.StatsListener("act/h.0.mlp", per=0))
+    config = {"ring.size": "1MiB"}
+    with (
+        mock.patch.dict(os.environ, RANK=str(rank), WORLD_SIZE="2"),
+        tt.Recorder(path, listeners, config=config, meta={"lr": lr, "note": MARKUP}) as recorder,
+    ):
+        recorder.attach(model := torch.nn.Linear(1, 1))
+        for step in range(10):
+            with recorder.step(step):
+                for layer in range(3):
+                    size = lr * (layer + 1) * (step + 1) * (rank + 1)
+                    size *= 1.5 if layer >= (broken_layer or 9) else 1
+                    tt.tap(f"h.{layer}.mlp", torch.tensor([size, size / 2]))
+                model.zero_grad()
+                (3 * model.weight + 4 * model.bias).sum().backward()
+                recorder.log({"train/loss": 20.0 * (step + 1), "lr": lr, "load": np.arange(40.0)})
+
+
+@pytest.mark.skipif(not CHROMEDRIVER, reason="needs chromium and chromedriver")
+def test_a_folder_of_runs_in_a_browser(tmp_path):
+    folder = tmp_path / "runs"
+    folder.mkdir()
+    with serving(folder) as url, open_browser(1440, 1100, "light") as browser:
+        page = Page(browser, tmp_path / "stuck.png")
+        browser.get(url.split("?")[0])
+        page.wait_for_text("#troubles", "token")
+        browser.get(url)
+        page.wait_for_text("#troubles", "no run")
+        browser.get_log("browser")
+        for rank in 0, 1:
+            record_sweep_run(folder / "a", 1.0, rank)
+        record_sweep_run(folder / "later" / "b", 1.0, broken_layer=1)
+        record_sweep_run(folder / "later" / "c", 2.0)
+
+        def pinned(number):
+            return page.curves(f"#pins .body > :nth-child({number})")
+
+        page.wait(lambda: pinned(2) == [[1] * 10, [2] * 10, [1] * 10])
+        page.wait(lambda: pinned(3) == [[5] * 10] * 3)
+        page.find("#run-table summary").click()
+        assert page.text("#run-table tr").split()[4:] == ["lr", "note"]
+        assert SHOWN_MARKUP in page.text("#run-table table")
+        page.find("#run-table tr:last-child input").click()
+        page.wait(lambda: page.curves("#layers") == [[10, 30, 45], [10, 20, 30]])
+
+        def layout(chart, path):
+            return page.value(f"document.querySelector('{chart} .chart').{path}")
+
+        page.wait(lambda: layout("#ranks", "data?.[0].z[1]?.length") == 10)
+        assert layout("#ranks", "data[0].z") == [[*range(1, 11)], [*range(2, 22, 2)]]
+        page.wait(lambda: page.curves("#vector") == [[*range(1, 11)], [x / 2 for x in range(1, 11)]])
+
+        page.find("#log").click()
+        page.wait(lambda: layout("#pins", "layout.yaxis.ticktext") == ["20", "50", "100", "200"])
+        page.find("#smoothing").send_keys(Keys.END)
+        page.wait(lambda: pinned(1)[-1][:2] == [30, 40])
+        page.find("#pin-pattern").send_keys("act/h.[12].*", Keys.ENTER)
+        page.wait_for_text("#pins .body > :last-child", "act/h.2.mlp absmax")
+        page.find("#pins .body > :last-child h2 :last-child").click()
+        page.wait(lambda: "act/h" not in page.text("#pins .body"))
+
+        Select(page.find("#other")).select_by_value("later/b")
+        page.wait_for_text("#comparison pre", "act/h.1.mlp")
+        page.find("#name").send_keys(Keys.CONTROL, "a", Keys.NULL, "load", Keys.ENTER)
+        page.wait(lambda: layout("#vector", "data[0].z?.[39]") == [39] * 10)
+        assert page.value("[window.hacked, document.images.length]") == [None, 1]
         assert [each for each in browser.get_log("browser") if each["level"] == "SEVERE"] == []

@@ -88,15 +88,16 @@ def test_top_follows_a_live_run_and_takes_keys(run_path):
         terminal.wait_for("running", "no steps yet", "no alerts", "Waiting for the first", "q quit")
         train(range(300), {("spiky", 150): -800.0})
         terminal.wait_for("step 299", "steps/s", "ring [", "stored 1,500", "lost 0", "0-299")
-        terminal.wait(lambda: terminal.names() == ["loss", "act/z", "act/spiky", hostile, "act/a"])
-        loss, _, spiky, *_ = terminal.rows()
+        terminal.wait(lambda: terminal.names() == ["loss", "act/spiky", "act/z", hostile, "act/a"])
+        loss, spiky, *_ = terminal.rows()
         assert loss[1:3] == ["701", "1000"]
         assert spiky[1:4] == ["2", "800", "400x"]
         assert spiky[4].strip("▁") in ("█", "██")
         assert terminal.screen.title == ""
 
         terminal.press("s")
-        terminal.wait(lambda: terminal.names()[:2] == ["act/spiky", "loss"])
+        terminal.wait(lambda: terminal.names()[:3] == ["loss", "act/z", "act/spiky"])
+        terminal.press("s")
         terminal.press("w")
         terminal.press("w")
         terminal.wait(lambda: "200-299" in terminal.text() and terminal.names()[:1] == ["loss"])
@@ -104,7 +105,7 @@ def test_top_follows_a_live_run_and_takes_keys(run_path):
         train(range(300, 303), {("a", 301): float("nan")})
         recorder.close()
         terminal.wait_for("finished", "step 301, rank 0: act/a", "203-302")
-        terminal.wait(lambda: terminal.names()[:1] == ["act/a"] and "N" in terminal.rows()[0][-1])
+        terminal.wait(lambda: terminal.names()[1:2] == ["act/a"] and "N" in terminal.rows()[1][-1])
 
         terminal.press("/spiq\x7f\nt")
         terminal.wait_for("1 name in *spi*, rms")
@@ -114,6 +115,20 @@ def test_top_follows_a_live_run_and_takes_keys(run_path):
         terminal.press("q")
         terminal.wait(lambda: terminal.process.poll() is not None)
         assert terminal.process.returncode == 0
+
+
+def test_top_opens_on_what_changed_and_not_on_ids_or_counters(run_path):
+    deep = "model.language_model.decoder.layers.17.self_attention.query_key_value.weight"
+    with open_recorder(run_path, [tt.StatsListener("*")]) as recorder:
+        for step in range(40):
+            with recorder.step(step):
+                tt.tap("input_ids", torch.tensor([50_000 + step]).repeat(2))
+                tt.tap("w:step", torch.full((2,), float(step)))
+                tt.tap(deep, torch.full((2,), 1.5 if step == 30 else 1.0))
+    with top(run_path) as terminal:
+        terminal.wait(lambda: len(terminal.names()) == 3)
+        assert terminal.names()[0] == "act/..17.self_attention.query_key_value.weight"
+        assert terminal.names()[2] == "act/w:step"
 
 
 def test_top_says_when_it_has_no_terminal_to_draw_on(run_path):

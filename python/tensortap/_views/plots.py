@@ -13,24 +13,27 @@ from tensortap._reading.reader import Reader
 from tensortap._reading.scope import Scope
 from tensortap._terminal import printable
 from tensortap._views.histograms import histogram_history
+from tensortap._views.labels import in_layer_order, shortened
 from tensortap._views.overview import INFINITY, NAN, Overviewer, outline
 
 _MARK_COLOURS = {NAN: ("NaN", "#ff2d6f"), INFINITY: ("infinity", "#ff9f1c")}
 _MOST_LABELS = 40
 _MOST_CURVES = 100
+_LEGEND_ROWS = 22
+_LONGEST_LABEL = 40
 
 
-def _axes(ax: Axes | None, height: float) -> Axes:
+def _axes(ax: Axes | None, height: float, width: float = 9) -> Axes:
     if ax is not None:
         return ax
     from matplotlib import pyplot  # it chooses a backend, which a caller with axes may not want
 
-    return pyplot.subplots(figsize=(9, height), layout="constrained")[1]
+    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 
 def _label(name: str) -> str:
     """Matplotlib would take what lies between dollar signs for a formula."""
-    return printable(name).replace("$", r"\$")
+    return shortened(printable(name), _LONGEST_LABEL).replace("$", r"\$")
 
 
 def _pixels(ax: Axes) -> tuple[int, int]:
@@ -125,16 +128,21 @@ def plot_curves(
         what = "logged numbers. For a tensor, name a statistic" if stat is None else "statistics"
         raise BadValueError(f"in those steps, no name that matches {pattern!r} has {what}.")
 
-    ax = _axes(ax, 4)
-    for name, ([(steps, values)], marked, _) in outlines.items():
+    ax = _axes(ax, 4, 6.5 + 2.5 * math.ceil(len(outlines) / _LEGEND_ROWS))
+    if len(outlines) > 10:  # the default colours would repeat; these go with the layers' order
+        ax.set_prop_cycle(color=colormaps["turbo"](np.linspace(0.05, 0.95, len(outlines))).tolist())
+    by_layer = sorted(outlines.items(), key=lambda item: in_layer_order(item[0]))
+    for name, ([(steps, values)], marked, _) in by_layer:
         # The legend passes over a label that begins with an underscore.
         label = " " * name.startswith("_") + _label(name)
         (line,) = ax.plot(steps, values, ".-" if steps.size < 50 else "-", lw=1.2, label=label)
         if marked:
             on_top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(marked, [1] * len(marked), "x", color=line.get_color(), **on_top)
-    if len(outlines) <= 12:
-        ax.legend(fontsize="small")
+    if any(found.marked_steps for found in outlines.values()):
+        ax.plot([], [], "x", color="gray", label="not finite")
+    columns = math.ceil(len(outlines) / _LEGEND_ROWS)
+    ax.legend(fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False)
     ax.set_ylabel(stat or "value")
     ax.grid(alpha=0.25)
     _name_steps(ax)
@@ -150,7 +158,9 @@ def plot_histograms(reader: Reader, name: str, scope: Scope, ax: Axes | None) ->
     ax.figure.colorbar(mesh, ax=ax, label="share of the finite values")
     marked = [step for step, bad in zip(history.steps, history.non_finite, strict=True) if bad]
     on_top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
-    ax.plot(marked, [1] * len(marked), "x", color=_MARK_COLOURS[NAN][1], **on_top)
+    ax.plot(marked, [1] * len(marked), "x", color=_MARK_COLOURS[NAN][1], label="not finite", **on_top)
+    if marked:
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
     places, labels = zip(*history.ticks(), strict=True)
     ax.set_yticks(places, labels)
     ax.set_title(_label(name))

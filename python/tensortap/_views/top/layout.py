@@ -9,6 +9,7 @@ import numpy as np
 
 from tensortap._reading import Alert, Status
 from tensortap._terminal import cells, counted, printable
+from tensortap._views.labels import shortened
 from tensortap._views.overview import NAN
 from tensortap._views.top.table import Choices, Line, Table
 
@@ -22,13 +23,7 @@ KEYS = "q quit  s sort  r reverse  t statistic  / filter  w window  m mode  k ra
 
 
 def _fitted(name: str, width: int) -> str:
-    """Cut in the middle, since both ends tell a name from its neighbours."""
-    text = printable(name)
-    if cells(text) > width:
-        head, tail = text[: width // 4], text[-width:]
-        while cells(f"{head}..{tail}") > width and tail:
-            tail = tail[1:]
-        text = f"{head}..{tail}"
+    text = shortened(printable(name), width, cells)
     return text + " " * (width - cells(text))
 
 

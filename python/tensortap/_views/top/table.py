@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from tensortap._reading.arguments import Rank
 from tensortap._reading.scope import Scope
+from tensortap._views.headlines import headline_names, is_counter
 from tensortap._views.overview import Overview, Overviewer
 
-ORDERS = ("execution", "change", "latest", "peak", "name")
+ORDERS = ("change", "execution", "latest", "peak", "name")
 WINDOWS = (None, 1000, 100)
 
 
@@ -33,7 +34,7 @@ class Line:
     latest: float
     peak: float
     change: float
-    """The peak's magnitude over the median one."""
+    """The peak's magnitude over the median one that is not zero."""
     values: NDArray[np.float32]
     marks: NDArray[np.uint8]
 
@@ -74,8 +75,8 @@ def _lines(
         if name not in latest:
             continue
         finite = sorted(values[~np.isnan(values)].tolist(), key=abs) or [math.nan]
-        peak, usual = finite[-1], abs(finite[(len(finite) - 1) // 2])
-        change = abs(peak) / usual if usual else math.inf if peak else 1
+        peak, sizes = finite[-1], [abs(value) for value in finite if value] or [1]
+        change = math.nan if is_counter(name) else sizes[-1] / sizes[(len(sizes) - 1) // 2]
         lines.append(Line(name, stat is None, latest[name], peak, change, values, marks))
     return lines, overview.faults
 
@@ -99,11 +100,12 @@ def read_table(viewer: Overviewer, choices: Choices, columns: int) -> Table:
 
 
 def in_order(lines: list[Line], choices: Choices) -> list[Line]:
-    """By a figure, the names with values that are not finite come first, and then the largest."""
+    """By a figure: the headlines, the names with values that are not finite, then the largest."""
+    headlines = headline_names(line.name for line in lines if line.is_number).values()
 
-    def trouble(line: Line) -> tuple[bool, float]:
+    def trouble(line: Line) -> tuple[bool, bool, float]:
         size = abs(getattr(line, choices.order))
-        return not line.marks.any(), -math.inf if math.isnan(size) else -size
+        return line.name not in headlines, not line.marks.any(), 0 if math.isnan(size) else -size
 
     if choices.order == "name":
         lines = sorted(lines, key=lambda line: line.name)

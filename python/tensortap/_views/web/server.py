@@ -1,7 +1,7 @@
 """Serves the page, the plotting library and the runs' data."""
 
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from tensortap._errors import BadValueError, Error
-from tensortap._reading.reader import Reader
-from tensortap._views.web.api import Api, answer
+from tensortap._views.web import api
 from tensortap._views.web.guard import Guard
+from tensortap._views.web.questions import answer
+from tensortap._views.web.runs import Runs
 
 
 def _explain(_: Request, error: Exception) -> Response:
@@ -34,7 +35,7 @@ def listen(host: str, port: int) -> socket.socket:
         ) from error
 
 
-def serve(readers: Sequence[Reader], listener: socket.socket, hosts: Iterable[str]) -> None:
+def serve(runs: Runs, listener: socket.socket, hosts: Iterable[str], token: str | None) -> None:
     """Returns when it is interrupted."""
     library = StaticFiles(directory=str(files("plotly") / "package_data"))
 
@@ -42,13 +43,13 @@ def serve(readers: Sequence[Reader], listener: socket.socket, hosts: Iterable[st
         return await library.get_response("plotly.min.js", request.scope)
 
     routes = [
-        *Api(readers).routes(),
+        *api.routes(runs),
         Route("/plotly.min.js", plotly),
         Mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True)),
     ]
     app = Starlette(routes=routes, exception_handlers={Error: _explain, MemoryError: _explain})
     config = uvicorn.Config(
-        Guard(app, hosts),
+        Guard(app, hosts, token),
         log_level="warning",
         lifespan="off",
         ws="none",

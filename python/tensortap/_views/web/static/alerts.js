@@ -12,8 +12,8 @@ export function updateAlerts({ run }) {
     const notes = [ranks > 1 && `rank ${rank}`, names > 1 && `and ${counted(names - 1, "more name")}`];
     const text = element("span", {}, printable(message), element("small", {}, notes.filter(Boolean).join(", ")));
     const when = element("b", { className: type === "nonfinite" ? "bad" : "" }, `step ${whole(step)}`);
-    const onclick = () => choose(name, { step, mode, ...(ranks > 1 && { rank }) });
-    return element("li", {}, element("button", { onclick }, when, text));
+    const onclick = () => choose(name, { step, mode, explain: step, ...(ranks > 1 && { rank }) });
+    return element("li", {}, element("button", { onclick, title: "Explain this step" }, when, text));
   };
   root.hidden = !alerts.length;
   const total = counted(run.alert_count ?? 0, "alert");

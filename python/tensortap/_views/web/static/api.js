@@ -1,7 +1,9 @@
 // Asks the server.
 
+const token = new URLSearchParams(location.search).get("token");
+
 async function request(what, parameters) {
-  const given = Object.entries(parameters).filter(([, value]) => (value ?? "") !== "");
+  const given = Object.entries({ ...parameters, token }).filter(([, value]) => (value ?? "") !== "");
   const response = await fetch(`api/${what}?${new URLSearchParams(given)}`).catch(() => {
     throw new Error("The server does not answer. Is `tensortap serve` still running?");
   });

@@ -1,5 +1,6 @@
-// Draws with Plotly. It reads markup in text, so it is never given a name.
+// Draws with Plotly. It reads markup in text, so it is never given a name as it is.
 import { element, theme } from "./dom.js";
+import { number } from "./format.js";
 import { UNZOOMED, change, zoomToSteps } from "./view.js";
 
 let library = null;
@@ -27,6 +28,19 @@ export function stepAxis(first, last) {
   return { tickformat: ",d", showgrid: false, ...(few && { dtick: 1 }) };
 }
 
+/** Logarithmic if asked for or if the values span much, and each label then gives its whole value. */
+export function valueAxis(values, log) {
+  const sorted = Float64Array.from(values.filter((value) => value !== null)).sort();
+  const [least, most] = [sorted.find((value) => value > 0), sorted.at(-1)];
+  if (!least || !(log || (sorted[0] > 0 && most > 100 * least))) return { fixedrange: true, nticks: 6, type: "linear" };
+  const [low, high] = [Math.floor(Math.log10(least)), Math.ceil(Math.log10(most))];
+  const powers = Array.from({ length: high - low + 1 }, (_, i) => 10 ** (low + i));
+  const within = (factors) => powers.flatMap((power) => factors.map((factor) => factor * power)).filter((tick) => least <= tick && tick <= most);
+  const ticks = [[1], [1, 2, 5], [1, 1.5, 2, 3, 4, 5, 6, 8]].map(within).find((each) => each.length > 2) ?? [least, Math.sqrt(least * most), most];
+  const tickvals = ticks.filter((_, i) => i % Math.ceil(ticks.length / 5) === 0);
+  return { fixedrange: true, type: "log", tickvals, ticktext: tickvals.map((tick) => number(tick)) };
+}
+
 /** `onZoom` gets the new ranges of x and y, or nothing for a reset. */
 export async function chart(target, traces, { xaxis, yaxis, ...more }, { onZoom, onClick } = {}) {
   const Plotly = await plotly();
@@ -37,7 +51,8 @@ export async function chart(target, traces, { xaxis, yaxis, ...more }, { onZoom,
     plot_bgcolor: "transparent",
     font: { color: theme("faint"), family: theme("sans"), size: 11 },
     hoverlabel: { bgcolor: theme("page"), font: { color: theme("text") } },
-    showlegend: false,
+    showlegend: traces.some((trace) => trace.showlegend),
+    legend: { orientation: "h", yanchor: "bottom", y: 1, itemwidth: 30, font: { size: 10 } },
     xaxis: axis(xaxis),
     yaxis: axis(yaxis),
     ...more,
@@ -62,9 +77,17 @@ export const STEP_HANDLERS = {
 
 /** Crosses along the top of a chart that has MARK_AXIS. */
 export const markTrace = (steps, texts, colours) => ({
-  x: steps, y: steps.map(() => 0.97), yaxis: "y2", mode: "markers", text: texts, cliponaxis: false,
+  x: steps, y: steps.map(() => 0.97), yaxis: "y2", mode: "markers", text: texts, cliponaxis: false, showlegend: false,
   marker: { symbol: "x-thin", size: 6, line: { width: 1.6, color: colours } },
   hovertemplate: "step %{x}: %{text}<extra></extra>",
 });
 
 export const MARK_AXIS = { yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true } };
+
+/** Curves and their marks over steps. */
+export function overSteps(target, traces, log) {
+  const curves = traces.filter((trace) => !trace.yaxis);
+  const ends = curves.flatMap(({ x }) => (x.length ? [x[0], x.at(-1)] : []));
+  const layout = { xaxis: stepAxis(Math.min(...ends), Math.max(...ends)), yaxis: valueAxis(curves.flatMap(({ y }) => y), log), ...MARK_AXIS };
+  return chart(target, traces, layout, STEP_HANDLERS);
+}

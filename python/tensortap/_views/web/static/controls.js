@@ -1,6 +1,7 @@
 // The fields that change the view, and that follow it when it changes in other ways.
 import { fill, find } from "./dom.js";
 import { printable } from "./format.js";
+import { pin } from "./pins.js";
 import { UNZOOMED, change, choose, view } from "./view.js";
 
 const TYPING_PAUSE_MS = 250;
@@ -36,6 +37,7 @@ function showText(input, text) {
 export function updateControls({ run, modes, listings, scope, name }) {
   if (!typing) showText(find("#pattern"), view.pattern);
   showText(find("#name"), printable(name));
+  find("#pin").onclick = () => pin(name);
   for (const key of ["stat", "scale"]) {
     if (find(`#${key}`).value !== view[key]) find(`#${key}`).value = view[key];
   }

@@ -1,30 +1,26 @@
-// The header: the runs, the chosen one's figures, and what is wrong with it.
+// The chosen run's figures, and what is wrong with it.
 import { element, fill, find } from "./dom.js";
 import { counted, number, printable, whole } from "./format.js";
-import { change } from "./view.js";
+import { lastStep } from "./runs.js";
 
-const RUN_COLOURS = ["#5cb3ff", "#f2c14e", "#43d19e", "#c792ff", "#ff8a65", "#6fe3f0", "#e6e6e6", "#a3d95b"];
 const RATE_WINDOW_MS = 30000;
-let stepsSeen = { index: -1, samples: [] };
+let stepsSeen = { label: "", samples: [] };
 
-export const runColour = (index) => RUN_COLOURS[index % RUN_COLOURS.length];
-
-function stepRate(index, step, time) {
-  if (stepsSeen.index !== index || step < stepsSeen.samples.at(-1)?.step) stepsSeen = { index, samples: [] };
+function stepRate(label, step, time) {
+  if (stepsSeen.label !== label || step < stepsSeen.samples.at(-1)?.step) stepsSeen = { label, samples: [] };
   const { samples } = stepsSeen;
   if (samples.at(-1)?.time !== time) samples.push({ step, time });
   while (samples.length > 2 && time - samples[0].time > RATE_WINDOW_MS) samples.shift();
   return samples.length < 2 ? null : (1000 * (step - samples[0].step)) / (time - samples[0].time);
 }
 
-function figuresOf({ run, index, polledAt }) {
+function figuresOf({ run, polledAt }) {
   if (run.error) return [];
-  const steps = run.ranks.map((rank) => rank.step).filter((step) => step !== null);
-  const step = steps.length ? Math.max(...steps) : null;
+  const step = lastStep(run);
   const lost = run.dropped + run.abandoned;
   const figures = [["step", step === null ? "–" : whole(step)]];
   if (run.state === "running") {
-    const rate = step === null ? null : stepRate(index, step, polledAt);
+    const rate = step === null ? null : stepRate(run.label, step, polledAt);
     const fill = Math.max(0, ...run.ranks.map((rank) => rank.ring_fill));
     figures.push(["steps/s", rate === null ? "–" : number(rate)], ["ring", `${Math.round(100 * fill)}%`, fill > 0.75]);
   }
@@ -51,16 +47,7 @@ export function showTroubles(troubles) {
 }
 
 export function updateStatus(context) {
-  const { runs, run, index } = context;
-  const chips = runs.map((each) => [printable(each.label), each.state ?? "unreadable"]);
-  fill(find("#runs"), [chips, index], () =>
-    chips.map(([label, state], i) => {
-      const dot = element("i", { className: "swatch run" });
-      dot.style.background = runColour(i);
-      const properties = { ariaPressed: `${i === index}`, onclick: () => change({ run: i, rows: "" }) };
-      return element("button", properties, dot, label, element("small", { className: state }, state));
-    }),
-  );
+  const { run } = context;
   const figures = figuresOf(context);
   fill(find("#figures"), figures, () =>
     figures.map(([label, text, bad]) =>
@@ -68,5 +55,5 @@ export function updateStatus(context) {
     ),
   );
   showTroubles(troublesOf(run));
-  document.title = `${run.alerts?.length ? `(${run.alerts.length}) ` : ""}${chips[index][0]} · tensortap`;
+  document.title = `${run.alerts?.length ? `(${run.alerts.length}) ` : ""}${printable(run.label)} · tensortap`;
 }

@@ -1,8 +1,9 @@
 // What the user has chosen. It lives in the URL, so a link or a reload restores it.
 
 const DEFAULTS = {
-  run: "0", pattern: "", stat: "absmax", scale: "log", mode: "", rank: "", start: "", stop: "",
-  rows: "", name: "", step: "", call: "", axes: "", index: "", window: "",
+  run: "", pattern: "", stat: "absmax", scale: "relative", mode: "", rank: "", start: "", stop: "",
+  rows: "", name: "", step: "", call: "", axes: "", index: "", window: "", part: "",
+  pins: "[]", hidden: "[]", smoothing: "0", log: "", explain: "", other: "",
 };
 
 export const UNZOOMED = { start: "", stop: "", rows: "" };
@@ -13,6 +14,18 @@ function readUrl() {
   const given = new URLSearchParams(location.hash.slice(1));
   for (const key in DEFAULTS) view[key] = given.get(key) ?? DEFAULTS[key];
 }
+
+/** The texts in `pins` or `hidden`. */
+export function listed(key) {
+  try {
+    return [...JSON.parse(view[key])].map(String);
+  } catch {
+    return []; // the URL was edited by hand
+  }
+}
+
+/** The statistic to show of a tensor, also while the map shows logged numbers. */
+export const tensorStat = () => (view.stat === "value" ? "absmax" : view.stat);
 
 /** With `replace`, the Back button passes over the view before. */
 export function change(changes, { replace = false } = {}) {

@@ -1,7 +1,7 @@
 // Paints the heat map. A plotting library would drop the names that get no line of pixels.
-import { element, theme } from "./dom.js";
-import { NAN, printable, whole } from "./format.js";
-import { LETTER_WIDTH } from "./map_geometry.js";
+import { element, theme } from "../dom.js";
+import { NAN, printable, shortened, whole } from "../format.js";
+import { LETTER_WIDTH } from "./geometry.js";
 import { channels } from "./shading.js";
 
 const LABEL_HEIGHT = 13;
@@ -45,18 +45,12 @@ function paintCells(context, scene) {
   });
 }
 
-function shortened(name, letters) {
-  const text = printable(name);
-  const head = Math.floor(letters / 3);
-  return text.length <= letters ? text : `${text.slice(0, head)}…${text.slice(head + 1 - letters)}`;
-}
-
 function paintNames(context, { overview, geometry, chosen }) {
   const { firstRow, rows, rowHeight, left } = geometry;
   const chosenRow = overview.names.indexOf(chosen);
   const write = (row, colour) => {
     context.fillStyle = theme(colour);
-    const text = shortened(overview.names[row], Math.floor((left - 10) / LETTER_WIDTH));
+    const text = shortened(printable(overview.names[row]), Math.floor((left - 10) / LETTER_WIDTH));
     context.fillText(text, left - 8, geometry.y(row + 0.5), left - 8);
   };
   context.font = `11px ${theme("mono")}`;
@@ -71,7 +65,7 @@ function paintNames(context, { overview, geometry, chosen }) {
   write(chosenRow, "accent");
   context.fillRect(left - 6, Math.floor(geometry.y(chosenRow + 0.5)), 6, 1);
   if (rowHeight < 2) return; // a frame would hide its neighbours
-  context.strokeStyle = "#fffb";
+  context.strokeStyle = theme("text");
   context.strokeRect(left - 0.5, Math.floor(geometry.y(chosenRow)) - 0.5, geometry.width, Math.ceil(rowHeight) + 1);
 }
 
@@ -101,7 +95,7 @@ function paintAlerts(context, { overview, geometry, alerts }) {
   for (const { name, step } of alerts) {
     if (step < geometry.start || step >= geometry.stop) continue;
     const x = geometry.x(step + 0.5);
-    context.fillStyle = "white";
+    context.fillStyle = theme("text");
     context.fill(new Path2D(`M${x - 4} 2h8l-4 7z`));
     const row = overview.names.indexOf(name);
     if (!geometry.hasRow(row)) continue;

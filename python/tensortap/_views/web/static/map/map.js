@@ -1,13 +1,13 @@
 // The heat map: names in execution order, by steps.
-import { getOverview } from "./api.js";
-import { element, find } from "./dom.js";
-import { Feed } from "./feed.js";
-import { counted } from "./format.js";
-import { Geometry } from "./map_geometry.js";
-import { paint } from "./map_painting.js";
-import { followPointer } from "./map_pointer.js";
+import { getOverview } from "../api.js";
+import { element, find } from "../dom.js";
+import { Feed } from "../feed.js";
+import { asPattern, counted } from "../format.js";
+import { Geometry } from "./geometry.js";
+import { paint } from "./painting.js";
+import { followPointer } from "./pointer.js";
 import { shade } from "./shading.js";
-import { view } from "./view.js";
+import { view } from "../view.js";
 
 const map = find("#map");
 const canvas = find("canvas", map);
@@ -31,9 +31,10 @@ function whyEmpty({ overview, question }) {
 }
 
 function describe({ overview, shading, geometry }) {
-  const names = counted(overview.names.length, "name");
+  const names = counted(overview.name_count, "name");
   const parts = [
-    geometry.rows < overview.names.length ? `${geometry.rows} of ${names}` : names,
+    geometry.rows < overview.names.length ? `${geometry.rows * overview.names_per_line} of ${names}` : names,
+    overview.names_per_line > 1 && `each row: the extreme of ${counted(overview.names_per_line, "name")}`,
     overview.width > 1 && `each column: the extreme of ${counted(overview.width, "step")}`,
     "drag to zoom",
   ];
@@ -82,16 +83,13 @@ const feed = new Feed(
   (error) => receive({ error: error.message }),
 );
 
-/** Plain text matches anywhere in a name. */
-const asPattern = (text) => (/[*?[]/.test(text) ? text : text && `*${text}*`);
-
 let drawnFor = "";
 
 export function updateMap(next) {
   context = next;
   const question = {
     ...context.scope,
-    run: context.index,
+    run: context.run.label,
     pattern: asPattern(view.pattern),
     stat: view.stat === "value" ? "" : view.stat,
     // Each gets a pixel, even beside the widest names.

@@ -1,8 +1,8 @@
 // On the heat map, hovering tells, a click chooses a name, and a drag zooms.
-import { element, find } from "./dom.js";
-import { marksText, number, printable, whole } from "./format.js";
-import { rowToShow } from "./map_painting.js";
-import { UNZOOMED, change, choose, zoomToSteps } from "./view.js";
+import { element, find } from "../dom.js";
+import { marksText, number, printable, whole } from "../format.js";
+import { rowToShow } from "./painting.js";
+import { UNZOOMED, change, choose, zoomToSteps } from "../view.js";
 
 const LEAST_DRAG = 10;
 const tip = find("#tip");

@@ -1,8 +1,9 @@
 // Turns an overview's values into shades from 0 to 1, and shades into colours.
-import { number } from "./format.js";
+import { theme } from "../dom.js";
+import { number } from "../format.js";
 
-const RISING = ["#1d1740", "#3b3a86", "#31688e", "#21918c", "#35b779", "#90d743", "#fde725"];
-export const DIVERGING = ["#9be0ff", "#3f8fe0", "#2b4a7d", "#232a36", "#6b6a2a", "#c4bb2e", "#fff35c"];
+export const RISING = ["#1d1740", "#3b3a86", "#31688e", "#21918c", "#35b779", "#90d743", "#fde725"];
+export const diverging = () => theme("diverging").split(" ");
 const RELATIVE_REACH = 10;
 
 export const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
@@ -52,27 +53,27 @@ function linear(values) {
   const signed = values.some((value) => value < 0);
   return {
     shades: values.map((value) => (signed ? 0.5 + value / most / 2 : value / most)),
-    stops: signed ? DIVERGING : RISING,
+    stops: signed ? diverging() : RISING,
     calm: signed ? 0.5 : 0,
     ends: [number(signed ? -most : 0, 2), number(most, 2)],
   };
 }
 
-/** A dip counts as much as a spike. */
-function relative(values, { low, high, steps }) {
+/** A dip counts as much as a spike. A counter always grows, so it is drawn as calm. */
+function relative(values, { low, high, steps, counters }) {
   const shades = new Float32Array(values.length);
   for (let begin = 0; begin < values.length; begin += steps.length) {
-    const sizes = values.subarray(begin, begin + steps.length).map(Math.abs).sort();
-    const firstMissing = sizes.findIndex(Number.isNaN);
-    const usual = sizes[((firstMissing < 0 ? sizes.length : firstMissing) - 1) >> 1];
-    const change = (value) => (Math.abs(value) === usual ? 0 : Math.log(Math.abs(value) / usual));
+    const sizes = values.subarray(begin, begin + steps.length).map(Math.abs).filter((size) => size > 0).sort();
+    const usual = sizes[(sizes.length - 1) >> 1];
+    const calm = !usual || counters.includes(begin / steps.length);
+    const change = (value) => (calm ? 0 * value : Math.log(Math.abs(value) / usual));
     for (let i = begin; i < begin + steps.length; i++) {
       const rise = change(values[i]);
       const dip = low[i] > 0 ? change(low[i]) : high[i] < 0 ? change(high[i]) : rise;
       shades[i] = 0.5 + (-dip > rise ? dip : rise) / Math.log(RELATIVE_REACH) / 2;
     }
   }
-  return { shades, stops: DIVERGING, calm: 0.5, ends: [`÷${RELATIVE_REACH}`, `×${RELATIVE_REACH}`] };
+  return { shades, stops: diverging(), calm: 0.5, ends: [`÷${RELATIVE_REACH}`, `×${RELATIVE_REACH}`] };
 }
 
 /** A shade is NaN without a value. The further it is from `calm`, the more it has to be seen. */

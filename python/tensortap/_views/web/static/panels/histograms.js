@@ -1,8 +1,8 @@
 // The chosen name's histogram over time.
-import { get } from "./api.js";
-import { MARK_AXIS, STEP_HANDLERS, chart, markTrace, stepAxis } from "./charts.js";
-import { find, theme } from "./dom.js";
-import { counted, number, whole } from "./format.js";
+import { get } from "../api.js";
+import { MARK_AXIS, STEP_HANDLERS, chart, markTrace, stepAxis } from "../charts.js";
+import { find, theme } from "../dom.js";
+import { counted, number, whole } from "../format.js";
 import { panel } from "./panel.js";
 
 const root = find("#histograms");
@@ -16,7 +16,7 @@ function show({ steps, available, scale, edges, shares, non_finite: nonFinite, t
     // Logarithmic, since the few values in the tails are the ones that matter.
     z: shares.map((bin) => bin.map((share) => (share > 0 ? Math.log10(share) : null))),
     zmin: -5, zmax: -0.7,
-    colorscale: [[0, "#23304a"], [0.55, "#2f6fb0"], [0.85, theme("accent")], [1, "#eaf6ff"]],
+    colorscale: [[0, theme("raised")], [0.55, "#4f8fd0"], [0.85, theme("accent")], [1, theme("text")]],
     text: shares.map((bin, i) =>
       bin.map((share) => `${number(100 * share, 2)}% from ${valueAt(edges[i])} to ${valueAt(edges[i + 1])}`),
     ),
@@ -34,6 +34,6 @@ function show({ steps, available, scale, edges, shares, non_finite: nonFinite, t
 
 const update = panel(root, (question) => get("histograms", question), show);
 
-export function updateHistograms({ name, listing, scope, index, version }) {
-  update((listing?.histograms || listing?.hasTensors) && { ...scope, run: index, name }, version);
+export function updateHistograms({ name, listing, scope, run, version }) {
+  update((listing?.histograms || listing?.tensors) && { ...scope, run: run.label, name }, version);
 }

@@ -1,7 +1,7 @@
 // One part of a name's details: it shows an answer, or else why there is none.
-import { find } from "./dom.js";
-import { Feed } from "./feed.js";
-import { printable } from "./format.js";
+import { find } from "../dom.js";
+import { Feed } from "../feed.js";
+import { printable } from "../format.js";
 
 /** Returns the function that updates it. Without a question, that hides it. */
 export function panel(root, load, show) {
@@ -14,7 +14,7 @@ export function panel(root, load, show) {
     async (answer, question) => {
       say("");
       await show(answer, question);
-      root.dataset.name = question.name;
+      root.dataset.name = question.name ?? "";
     },
     (error) => say(error.message),
   );

@@ -1,11 +1,11 @@
 // One stored tensor of the chosen name: a slice as an image, and its values as a table.
-import { get } from "./api.js";
-import { chart } from "./charts.js";
-import { element, fill, find, theme } from "./dom.js";
-import { NAN, marksText, number } from "./format.js";
+import { get } from "../api.js";
+import { chart } from "../charts.js";
+import { element, fill, find, theme } from "../dom.js";
+import { NAN, marksText, number } from "../format.js";
 import { panel } from "./panel.js";
-import { DIVERGING } from "./shading.js";
-import { change, view } from "./view.js";
+import { diverging } from "../map/shading.js";
+import { change, view } from "../view.js";
 
 const root = find("#tensor");
 
@@ -75,7 +75,7 @@ function drawImage({ image, marks, rows, columns, axes, index }) {
   const traces = [
     {
       ...grid, z: image.map((line) => line.map(shadeOf)), customdata: image, zmin: -reach, zmax: reach,
-      colorscale: DIVERGING.map((colour, i) => [i / (DIVERGING.length - 1), colour]),
+      colorscale: diverging().map((colour, i, all) => [i / (all.length - 1), colour]),
       colorbar: { thickness: 8, outlinewidth: 0, xpad: 4, ...marked },
       hovertemplate: `[%{y:d}, %{x:d}] ${dx * dy > 1 ? `largest of ${dy}×${dx}: ` : ""}%{customdata:.5~g}<extra></extra>`,
     },
@@ -111,8 +111,8 @@ async function show(tensor) {
 
 const update = panel(root, (question) => get("tensor", question), show);
 
-export function updateTensor({ name, listing, scope: { mode, rank }, index: run }) {
+export function updateTensor({ name, listing, scope: { mode, rank }, run: { label: run } }) {
   const { step, call, axes, index, window } = view;
   // A tensor may be huge, so it is read again only when its name has a new step.
-  update(listing?.hasTensors && { run, name, mode, rank, step, call, axes, index, window }, listing?.last_step);
+  update(listing?.tensors && { run, name, mode, rank, step, call, axes, index, window }, listing?.last_step);
 }
