@@ -19,23 +19,30 @@
 namespace tensortap::testing {
 namespace {
 
-/// Repeats `work` on three threads for as long as it lives.
+/// Repeats `work` on three threads, as often as it is allowed to.
 class Crowd {
  public:
-  explicit Crowd(const std::function<void(int)>& work) {
+  Crowd(const std::function<void(int)>& work, std::int64_t rounds) : left_(rounds) {
     for (int number = 0; number < 3; ++number) {
       threads_.emplace_back([this, work, number](const std::stop_token& stop) {
-        for (; !stop.stop_requested(); ++rounds_) work(number);
+        // Relaxed, so that this orders nothing which the Recorder should.
+        while (!stop.stop_requested()) {
+          if (left_.load(std::memory_order_relaxed) <= 0) continue;
+          work(number);
+          left_.fetch_sub(1, std::memory_order_relaxed);
+        }
       });
     }
   }
 
-  void wait_for_rounds(int count) const {
-    for (const int until = rounds_ + count; rounds_ < until;) std::this_thread::yield();
+  /// Returns halfway, so that what the caller does next meets the rest.
+  void allow(std::int64_t rounds) {
+    left_.fetch_add(rounds, std::memory_order_relaxed);
+    while (left_.load(std::memory_order_relaxed) > rounds / 2) std::this_thread::yield();
   }
 
  private:
-  std::atomic<int> rounds_ = 0;
+  std::atomic<std::int64_t> left_;
   std::vector<std::jthread> threads_;
 };
 
@@ -54,7 +61,7 @@ TEST(Threads, EachSeesTheStepModeAndPlanOfOneStep) {
         moment.token != static_cast<std::uint64_t>(moment.step) + 1) {
       ++mixed;
     }
-  });
+  }, INT64_MAX);
   for (std::int64_t step = 0; step < 20'000 || inside < 1000; ++step) {
     routing.steps.begin(step, step % 2 == 0 ? "train" : "validate");
     routing.steps.end();
@@ -63,26 +70,28 @@ TEST(Threads, EachSeesTheStepModeAndPlanOfOneStep) {
 }
 
 TEST(Threads, RecordsAddUpWhileStepsAndSettingsChangeAndTheJobRollsBack) {
+  // The ring is never gone round. The writer's process orders its reuse, which the sanitizer cannot
+  // see; the ring's own tests cover that.
   const TempFolder folder;
   Recorder recorder(
       folder / "run",
       {TensorListener("*"), StatsListener("*"), HistogramListener("*"), NormListener("*")},
-      {{"ring.size", "256KiB"}, {"store.min_free", 0}}, {.warn = [](std::string_view) {}});
+      {{"ring.size", "32MiB"}, {"store.min_free", 0}}, {.warn = [](std::string_view) {}});
   const std::array<float, 64> values{1, 2, 3};
   const std::array<std::int64_t, 1> shape{64};
   std::atomic<std::uint64_t> logged = 0;
   {
-    const Crowd crowd([&](int number) {
+    Crowd crowd([&](int number) {
       const TensorView tensor{.data = values.data(), .dtype = DType::float32, .shape = shape};
       recorder.record("shared", tensor);
       recorder.record("own " + std::to_string(number), tensor);
       if (recorder.log("number", number, 0) == Outcome::recorded) ++logged;
-    });
+    }, 0);
     for (const std::int64_t number : {0, 1, 2, 3, 1, 2, 3, 4}) {
       const Scope step = recorder.step(number);
       const Scope scope = recorder.scoped({{"ring.block_timeout", 20 + number}});
       recorder.trigger("look");
-      crowd.wait_for_rounds(20);
+      crowd.allow(60);
     }
   }
   recorder.close();

@@ -5,6 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "conversions.h"
+#include "tensortap/core/tensor_role.h"
+#include "tensortap/rundir/run_folder.h"
 
 namespace nb = nanobind;
 
@@ -69,6 +71,12 @@ void bind_overview(nb::module_& module) {
       .def("overview", &overview_of)
       .def("listings", &listings_of);
   module.def("outline", &outline_of);
+  module.def("is_logged", [](const nb::str& name) {
+    return detail::is_logged(detail::role_of(from_python(name)).family);
+  });
+  module.def("holds_run", [](const nb::bytes& path) {
+    return detail::holds_run(std::string(path.c_str(), path.size()));
+  });
 }
 
 }  // namespace tensortap::bindings

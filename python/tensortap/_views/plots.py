@@ -67,8 +67,8 @@ def plot_heatmap(
     reader: Reader, pattern: str, stat: str | None, scope: Scope, ax: Axes | None
 ) -> Axes:
     viewer = Overviewer(reader)
-    across = 300 if ax is None else _pixels(ax)[0]
-    overview = viewer.overview(pattern, stat, scope, across)
+    across, down = (300, 450) if ax is None else _pixels(ax)
+    overview = viewer.overview(pattern, stat, scope, across, down)
     if not overview.steps.size:
         what = "logged numbers" if stat is None else "stored statistics"
         raise BadValueError(f"no name that matches {pattern!r} has {what} in those steps.")

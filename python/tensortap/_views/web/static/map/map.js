@@ -92,6 +92,8 @@ export function updateMap(next) {
     run: context.run.label,
     pattern: asPattern(view.pattern),
     stat: view.stat === "value" ? "" : view.stat,
+    // A few for each line of pixels, so that zooming in on names has something to show.
+    lines: 2 ** Math.ceil(Math.log2(2 * innerHeight)),
     // Each gets a pixel, even beside the widest names.
     buckets: Math.min(2 ** Math.floor(Math.log2(canvas.clientWidth * 0.68)), 512),
   };
