@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace tensortap::detail {
 
@@ -34,8 +35,11 @@ void NormTotals::add(Site& total, std::uint32_t mode, std::int64_t step, const S
 std::vector<NormTotals::Result> NormTotals::collect(std::uint32_t mode) {
   const std::scoped_lock lock(mutex_);
   std::vector<Result> results;
-  for (auto& [key, sum] : sums_) {
-    if (key.first != mode || !std::exchange(sum.changed, false)) continue;
+  // The sums are ordered by mode, so other modes cost nothing.
+  const auto of_mode =
+      std::ranges::subrange(sums_.lower_bound({mode, 0}), sums_.lower_bound({mode + 1, 0}));
+  for (Sum& sum : std::views::values(of_mode)) {
+    if (!std::exchange(sum.changed, false)) continue;
     const long double squares =
         std::accumulate(sum.replaceable.begin(), sum.replaceable.end(), sum.settled);
     std::vector<Late> late = sum.late_settled;

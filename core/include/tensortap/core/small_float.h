@@ -29,12 +29,7 @@ constexpr float bfloat16_value(std::uint16_t bits) noexcept {
 }
 
 constexpr float float16_value(std::uint16_t bits) noexcept {
-  const std::uint32_t sign = (bits & 0x8000U) << 16U;
-  const std::uint32_t rest = bits & 0x7FFFU;
-  std::uint32_t magnitude = (rest << 13U) + ((127U - 15U) << 23U);
-  if (rest >= 0x7C00) magnitude |= 0x7F800000U;
-  if (rest < 0x0400) magnitude = std::bit_cast<std::uint32_t>(static_cast<float>(rest) * 0x1p-24F);
-  return std::bit_cast<float>(sign | magnitude);
+  return static_cast<float>(std::bit_cast<_Float16>(bits));
 }
 
 constexpr double float8_e4m3fn_value(std::uint8_t bits) noexcept {
