@@ -20,7 +20,6 @@ dependencies:
   - wheel
   - cli11=2.7
   - fmt=12.1
-  - hdf5=1.10.5 # every later build brings OpenSSL and curl or AWS's libraries, for S3
   - libboost-headers=1.91
   - libhwy=1.4
   - libutf8proc=2.11

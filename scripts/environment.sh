@@ -25,7 +25,8 @@ conda_install() {
   conda=$(find_conda) || die "this needs micromamba, mamba or conda, and none is installed."
   say "Installing conda packages into ${1#"$root"/}"
   [[ -d $1/conda-meta ]] && verb=install
-  "$conda" "$verb" --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
+  "$conda" "$verb" --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
+    "${@:2}" >&2 || die "$conda could not install: ${*:2}"
 }
 
 # conda_environment PREFIX FILE [EARLIER FILE...]: the earlier files' versions are kept.

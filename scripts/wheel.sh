@@ -19,6 +19,9 @@ wheel() {
     [[ $version == 3.1[012] ]] || die "wheels are built for 3.10, 3.11 and 3.12, not '$version'."
   done
   conda_environment "$tools" "$root/requirements/wheel.yml"
+  # Every later build of HDF5 brings OpenSSL, with curl or AWS's libraries, to read from S3. This
+  # one needs only zlib, but its package does not know that newer ones serve too.
+  [[ -f $tools/lib/libhdf5.so ]] || conda_install "$tools" --no-deps hdf5=1.10.5
   export PATH=$tools/bin:$PATH PYTHONNOUSERSITE=1 CMAKE_PREFIX_PATH=$tools
   export CMAKE_BUILD_PARALLEL_LEVEL=$jobs CC=gcc CXX=g++ CMAKE_CXX_COMPILER_LAUNCHER=ccache
   # The C++ library is linked in and hidden, so neither the system's nor PyTorch's matters.

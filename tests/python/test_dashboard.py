@@ -58,7 +58,13 @@ def test_the_server_only_reads_and_only_for_its_own_page(tmp_path):
         for path in "/../api.py", "/%2e%2e/api.py", "/..%2fapi.py", f"/{tmp_path}/run/params.yaml":
             assert request(url, path)[0].status == 404, path
 
-        for query in {"run": "other"}, {"run": tmp_path}, {"start": 2**70}, {"stat": "x"}, {"rank": -5}:
+        for query in (
+            {"run": "other"},
+            {"run": tmp_path},
+            {"start": 2**70},
+            {"stat": "x"},
+            {"rank": -5},
+        ):
             assert next(iter(query)) in ask("overview", 400, **query)["error"]
         assert "TensorListener" in ask("tensor", 400, name="../params.yaml")["error"]
         assert ask("curves", name="loss") == {
@@ -92,7 +98,11 @@ def test_data_needs_the_token_in_the_printed_address(run_path):
     with serving(run_path) as url, serving(run_path, "--token", "a b&\u00e9") as chosen:
         assert dict(parse_qsl(urlsplit(chosen).query)) == {"token": "a b&\u00e9"}
         for server, other in (url, chosen), (chosen, url):
-            for query, status in ("", 403), (urlsplit(other).query, 403), (urlsplit(server).query, 200):
+            for query, status in (
+                ("", 403),
+                (urlsplit(other).query, 403),
+                (urlsplit(server).query, 200),
+            ):
                 response, body = request(server, f"/api/tensor?name=tokens&{query}")
                 assert (response.status, b"31337" in body) == (status, status == 200)
             assert request(server, "/api/runs")[0].status == 403
@@ -244,6 +254,7 @@ def record_sweep_run(path, lr, rank=0, broken_layer=None):
         mock.patch.dict(os.environ, RANK=str(rank), WORLD_SIZE="2"),
         tt.Recorder(path, listeners, config=config, meta={"lr": lr, "note": MARKUP}) as recorder,
     ):
+        torch.manual_seed(0)
         recorder.attach(model := torch.nn.Linear(1, 1))
         for step in range(10):
             with recorder.step(step):
@@ -288,7 +299,9 @@ def test_a_folder_of_runs_in_a_browser(tmp_path):
 
         page.wait(lambda: layout("#ranks", "data?.[0].z[1]?.length") == 10)
         assert layout("#ranks", "data[0].z") == [[*range(1, 11)], [*range(2, 22, 2)]]
-        page.wait(lambda: page.curves("#vector") == [[*range(1, 11)], [x / 2 for x in range(1, 11)]])
+        page.wait(
+            lambda: page.curves("#vector") == [[*range(1, 11)], [x / 2 for x in range(1, 11)]]
+        )
 
         page.find("#log").click()
         page.wait(lambda: layout("#pins", "layout.yaxis.ticktext") == ["20", "50", "100", "200"])

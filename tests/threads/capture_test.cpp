@@ -52,16 +52,18 @@ TEST(Threads, EachSeesTheStepModeAndPlanOfOneStep) {
   detail::Routing routing(config, {}, {});
   std::atomic<int> inside = 0;
   std::atomic<int> mixed = 0;
-  const Crowd crowd([&](int) {
-    const detail::Moment moment = routing.steps.now();
-    if (moment.token == 0) return;
-    ++inside;
-    const bool trains = moment.step % 2 == 0;
-    if (moment.plan->enabled != trains || (moment.due != 0) != trains ||
-        moment.token != static_cast<std::uint64_t>(moment.step) + 1) {
-      ++mixed;
-    }
-  }, INT64_MAX);
+  const Crowd crowd(
+      [&](int) {
+        const detail::Moment moment = routing.steps.now();
+        if (moment.token == 0) return;
+        ++inside;
+        const bool trains = moment.step % 2 == 0;
+        if (moment.plan->enabled != trains || (moment.due != 0) != trains ||
+            moment.token != static_cast<std::uint64_t>(moment.step) + 1) {
+          ++mixed;
+        }
+      },
+      INT64_MAX);
   for (std::int64_t step = 0; step < 20'000 || inside < 1000; ++step) {
     routing.steps.begin(step, step % 2 == 0 ? "train" : "validate");
     routing.steps.end();
@@ -81,12 +83,14 @@ TEST(Threads, RecordsAddUpWhileStepsAndSettingsChangeAndTheJobRollsBack) {
   const std::array<std::int64_t, 1> shape{64};
   std::atomic<std::uint64_t> logged = 0;
   {
-    Crowd crowd([&](int number) {
-      const TensorView tensor{.data = values.data(), .dtype = DType::float32, .shape = shape};
-      recorder.record("shared", tensor);
-      recorder.record("own " + std::to_string(number), tensor);
-      if (recorder.log("number", number, 0) == Outcome::recorded) ++logged;
-    }, 0);
+    Crowd crowd(
+        [&](int number) {
+          const TensorView tensor{.data = values.data(), .dtype = DType::float32, .shape = shape};
+          recorder.record("shared", tensor);
+          recorder.record("own " + std::to_string(number), tensor);
+          if (recorder.log("number", number, 0) == Outcome::recorded) ++logged;
+        },
+        0);
     for (const std::int64_t number : {0, 1, 2, 3, 1, 2, 3, 4}) {
       const Scope step = recorder.step(number);
       const Scope scope = recorder.scoped({{"ring.block_timeout", 20 + number}});

@@ -142,7 +142,9 @@ def plot_curves(
     if any(found.marked_steps for found in outlines.values()):
         ax.plot([], [], "x", color="gray", label="not finite")
     columns = math.ceil(len(outlines) / _LEGEND_ROWS)
-    ax.legend(fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False)
+    ax.legend(
+        fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False
+    )
     ax.set_ylabel(stat or "value")
     ax.grid(alpha=0.25)
     _name_steps(ax)
@@ -158,7 +160,9 @@ def plot_histograms(reader: Reader, name: str, scope: Scope, ax: Axes | None) ->
     ax.figure.colorbar(mesh, ax=ax, label="share of the finite values")
     marked = [step for step, bad in zip(history.steps, history.non_finite, strict=True) if bad]
     on_top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
-    ax.plot(marked, [1] * len(marked), "x", color=_MARK_COLOURS[NAN][1], label="not finite", **on_top)
+    ax.plot(
+        marked, [1] * len(marked), "x", color=_MARK_COLOURS[NAN][1], label="not finite", **on_top
+    )
     if marked:
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
     places, labels = zip(*history.ticks(), strict=True)

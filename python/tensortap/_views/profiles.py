@@ -29,7 +29,9 @@ class Grid:
     """The buckets with a value that is not finite."""
 
 
-def _pooled(values: NDArray[np.float64], starts: NDArray[np.int64], axis: int) -> NDArray[np.float64]:
+def _pooled(
+    values: NDArray[np.float64], starts: NDArray[np.int64], axis: int
+) -> NDArray[np.float64]:
     low, high = np.fmin.reduceat(values, starts, axis), np.fmax.reduceat(values, starts, axis)
     return np.where(-low > high, low, high)
 
@@ -78,7 +80,9 @@ def across_ranks(reader: Reader, name: str, stat: str | None, scope: Scope, buck
     rows = {}
     width = 0
     for rank in reader.ranks():
-        steps, values = reader.series(name, stat, scope.start, scope.stop, mode=scope.mode, rank=rank)
+        steps, values = reader.series(
+            name, stat, scope.start, scope.stop, mode=scope.mode, rank=rank
+        )
         if values.size:
             width = width or _width(int(steps[0]), int(steps[-1]), buckets)
             rows[rank] = _bucketed(steps, values.reshape(len(steps), -1), width)
@@ -88,7 +92,9 @@ def across_ranks(reader: Reader, name: str, stat: str | None, scope: Scope, buck
     grid = np.full((len(rows), len(steps)), np.nan)
     for line, (own_steps, values, _) in zip(grid, rows.values(), strict=True):
         line[np.searchsorted(steps, own_steps)] = _pooled(values, np.array([0]), 1)[:, 0]
-    return Grid(steps, list(rows), grid, np.unique(np.concatenate([row[2] for row in rows.values()])))
+    return Grid(
+        steps, list(rows), grid, np.unique(np.concatenate([row[2] for row in rows.values()]))
+    )
 
 
 def across_layers(

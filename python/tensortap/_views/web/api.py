@@ -150,9 +150,7 @@ def _slice(reader: Reader, asked: Question, scope: Scope) -> Response:
     call = asked.integer("call")
     record = None
     for choice in dict.fromkeys([call, None]) if steps else ():
-        if record := reader.load(
-            name, steps[place], mode=scope.mode, rank=scope.rank, call=choice
-        ):
+        if record := reader.load(name, steps[place], mode=scope.mode, rank=scope.rank, call=choice):
             break
     if record is None:
         raise BadValueError(f"{name!r} has no stored tensor. Record it with a TensorListener.")
@@ -182,7 +180,7 @@ def routes(runs: Runs) -> list[Route]:
         last = max((each.step for each in report.errors), default=None)
         at = report.suspect.step if report.suspect else last
         errors = [each for each in report.errors if each.step == at]
-        sizes = np.array([each.relative for each in errors], np.float64)
+        sizes = np.array([float(each.relative) for each in errors])
         fields = {"step": at, "names": [each.name for each in errors], "errors": sizes}
         return answer({**fields, "suspect": report.suspect, "text": str(report)})
 

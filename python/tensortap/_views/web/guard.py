@@ -56,6 +56,8 @@ class Guard:
             advice = "Unknown host name. To allow it, start `tensortap serve` with --allow-host.\n"
             app = PlainTextResponse(advice, 400)
         elif self._lacks_token(scope):
-            advice = "The token is missing or wrong. Open the address that `tensortap serve` printed."
+            advice = (
+                "The token is missing or wrong. Open the address that `tensortap serve` printed."
+            )
             app = JSONResponse({"error": advice}, 403)
         await app(scope, receive, send_with_headers)

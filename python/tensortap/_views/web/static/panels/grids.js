@@ -50,14 +50,16 @@ const askVector = panel(vector, (question) => get("vector", question), (grid, { 
   grid.lines.length > MOST_CURVES ? drawMap(vector, grid, "index") : drawCurves(vector, grid, log),
 );
 
-export function updateGrids({ run, name, listing, scope, version }) {
+export function updateGrids({ run, name, listing, listings, scope, version }) {
   const question = { ...scope, run: run.label, name };
   const hasRanks = run.ranks?.length > 1 && (listing?.stats || listing?.isNumber);
   askRanks(hasRanks && { ...question, rank: "", stat: listing.isNumber ? "" : tensorStat() }, version);
 
-  const stats = listing?.summaries ?? [];
+  // Statistics along an axis are shown with their tensor too, if their listener has its usual name.
+  const owner = listings.find((each) => each.name === `per/${name}`) ?? listing;
+  const stats = owner?.summaries ?? [];
   const stat = [view.part, tensorStat()].find((each) => stats.includes(each)) ?? stats[0];
   fill(statChoice, [stats, stat], () => stats.map((each) => new Option(each, each, false, each === stat)));
   statChoice.hidden = stats.length < 2;
-  askVector((stat || listing?.isVector) && { ...question, stat, log: view.log !== "" }, version);
+  askVector((stat || listing?.isVector) && { ...question, name: owner.name, stat, log: view.log !== "" }, version);
 }
