@@ -1,4 +1,5 @@
-"""Each format on the outputs of distilgpt2's leaf modules for English text, and their gradients."""
+"""Each format on the outputs of distilgpt2's leaf modules for English text and their gradients,
+the lossless one against ZipNN on its weights, and the disk that a statistics record takes."""
 
 import math
 from collections.abc import Iterator
@@ -7,10 +8,10 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from harness import checks, machine, pretrained
+from harness import checks, machine, pretrained, workloads
 from harness.bench import Bench
 from harness.figures import Figure, per
-from harness.pairing import alternate, timed
+from harness.pairing import alternate, pair, timed
 from ways.way import Tensors, hook_activations
 
 import tensortap as tt
@@ -100,7 +101,67 @@ def _measure(bench: Bench, what: str, tensors: Tensors) -> Iterator[Figure]:
             yield Figure("compression", label, unit, samples, group=group, note=note)
 
 
+@dataclass
+class _ZipNN:
+    """Compresses each tensor on one thread and writes it to a file, once for each call."""
+
+    bench: Bench
+    tensors: Tensors
+    disk_bytes: int = 0
+
+    def __call__(self) -> float:
+        from zipnn import ZipNN
+
+        codec = ZipNN(input_format="torch", threads=1)
+        copies = [tensor.clone() for tensor in self.tensors.values()]  # it changes its input
+        with self.bench.folder() as folder:
+            with open(folder / "weights", "wb", buffering=0) as file, machine.other_core():
+                seconds = timed(lambda: [file.write(codec.compress(each)) for each in copies])
+            self.disk_bytes = _disk_bytes(folder)
+        last = next(reversed(self.tensors.values()))
+        again = codec.decompress(codec.compress(last.clone()))
+        checks.require(torch.equal(again, last), "ZipNN's data differs")
+        return seconds
+
+
+def _against_zipnn(bench: Bench) -> Iterator[Figure]:
+    model = pretrained.distilgpt2(1, 8).model
+    matrices = [(name, each) for name, each in model.named_parameters() if each.dim() == 2]
+    weights = {name: each.detach().bfloat16() for name, each in bench.size(matrices, matrices[1:3])}
+    size = sum(each.nbytes for each in weights.values())
+    ours, theirs = _Store(bench, weights, "zstd"), _ZipNN(bench, weights)
+    try:
+        pairs = pair(theirs, ours, bench.rounds(7))
+    except ImportError as error:
+        for target in ("zipnn_ratio", "zipnn_speed"):
+            yield Figure("targets", "", target=target, note=str(error))
+        return
+    ratio = [theirs.disk_bytes / ours.disk_bytes]
+    smaller = f"{size / ours.disk_bytes:.3f}x smaller"
+    yield Figure("targets", smaller, samples=ratio, target="zipnn_ratio")
+    speed = f"{median(per(size / 1e9, pairs.seconds)):.2f} GB/s"
+    yield Figure("targets", speed, samples=pairs.speed_ratios, target="zipnn_speed")
+
+
+def _bytes_for_a_record(bench: Bench, dtype: torch.dtype) -> Figure:
+    """Every file of a run of the GPT with the defaults, by the blocks that it takes."""
+    trainer = workloads.gpt(batch=1)
+    trainer.model.to(dtype)
+    with bench.folder() as run:
+        with tt.watch(trainer.model, trainer.optimizer, run):
+            for step in range(bench.size(600, 3)):
+                trainer.step(step)
+        checks.check_complete(run)
+        reader = tt.Reader(run)
+        records = sum(1 for _ in reader.follow(from_start=True, kind="stats"))
+        label = f"{str(dtype).removeprefix('torch.')}, {records:,} records"
+        return Figure("targets", label, "bytes", [_disk_bytes(run) / records], "disk_per_record")
+
+
 def run(bench: Bench) -> Iterator[Figure]:
+    for dtype in (torch.bfloat16, torch.float32):
+        yield _bytes_for_a_record(bench, dtype)
+    yield from _against_zipnn(bench)
     tensors = _take_activations(bench)
     for what, prefix in (("activations", "act/"), ("gradients", "act_grad/")):
         yield from _measure(bench, what, {k: v for k, v in tensors.items() if k.startswith(prefix)})

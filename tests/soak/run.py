@@ -54,6 +54,12 @@ def kill_writer(writer, counts):
     counts.update(writer=1, writer_while_compacting_or_syncing=busy)
 
 
+def wait_for_progress(run):
+    reader = tt.Reader(run)
+    before = reader.status().stored
+    pattern.wait_until(lambda: reader.status().stored > before)
+
+
 def kills(folder, arguments):
     """Kills writers, trainers and both at random moments, and checks every record."""
     chance = random.Random(arguments.seed)
@@ -65,7 +71,10 @@ def kills(folder, arguments):
         with trainer:
             for _ in range(min(writer_kills, left)):
                 writer = pattern.writer_of(run)
-                time.sleep(chance.uniform(0, 0.02))
+                # Writers that keep dying before they store anything are restarted ever more slowly.
+                if chance.random() < 0.7:
+                    wait_for_progress(run)
+                time.sleep(chance.uniform(0, 0.015))
                 kill_writer(writer, counts)
             time.sleep(chance.uniform(0, 0.02))
             if ending == "both":

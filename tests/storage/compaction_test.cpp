@@ -222,6 +222,14 @@ TEST_F(Compaction, ADamagedSegmentStaysAsItIsAndTheNextAreCompacted) {
   EXPECT_EQ(Reader(run.path()).series("x", "max", {.start = 1}).steps.size(), 3U);
 }
 
+TEST_F(Compaction, ItShowsSignsOfLifeWhileCloseWaits) {
+  for (int step = 0; step < 1000; ++step) attempt.stats("x", step, {1});
+  attempt.commit();
+  int beats = 0;
+  detail::AttemptWriter(attempt.folder(), small_blocks, [&] { ++beats; }).seal();
+  EXPECT_GT(beats, 1);
+}
+
 TEST(CompactionInTheBackground, ALiveReaderGetsEachRecordOnce) {
   const TempFolder run;
   StoredAttempt attempt(run.path(), 0,

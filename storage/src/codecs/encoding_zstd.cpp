@@ -21,11 +21,11 @@ void transpose(const std::byte* __restrict in, std::size_t count, std::byte* __r
       out[ToPlanes ? in_plane : in_element] = in[ToPlanes ? in_element : in_plane];
     }
   };
-  constexpr std::size_t batch = 16;  // a fixed length, which -O2 vectorises
+  constexpr std::size_t lanes = 16;  // a fixed length, which -O2 vectorises
   std::size_t i = 0;
-  for (; i + batch <= count; i += batch) {
+  for (; i + lanes <= count; i += lanes) {
 #pragma GCC ivdep
-    for (std::size_t k = 0; k < batch; ++k) move(i + k);
+    for (std::size_t k = 0; k < lanes; ++k) move(i + k);
   }
   for (; i < count; ++i) move(i);
 }

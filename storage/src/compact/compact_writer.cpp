@@ -1,5 +1,7 @@
 #include "compact/compact_writer.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -256,6 +258,9 @@ void CompactWriter::write_summary() {
 LedgerEntry CompactWriter::finish(const Commit& first, const Commit& last, std::uint64_t flags) {
   flush_block();
   block_ = std::vector<RowWords>();
+#ifdef __GLIBC__
+  ::malloc_trim(0);  // or the image would come on top of the memory that read the sources
+#endif
   heap_.append(pending_heap_);
   commit_.flags |= Commit::sealed | Commit::compact | flags;
   commit_.begin_position = first.begin_position;

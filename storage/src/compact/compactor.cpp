@@ -73,8 +73,12 @@ std::span<const LedgerEntry> choose_sources(std::span<const LedgerEntry> entries
 
 }  // namespace
 
-Compactor::Compactor(std::filesystem::path attempt, Ledger& ledger, std::launch policy)
-    : attempt_(std::move(attempt)), ledger_(ledger), policy_(policy) {}
+Compactor::Compactor(std::filesystem::path attempt, Ledger& ledger, std::launch policy,
+                     Heartbeat heartbeat)
+    : attempt_(std::move(attempt)),
+      ledger_(ledger),
+      policy_(policy),
+      heartbeat_(std::move(heartbeat)) {}
 
 void Compactor::tend(std::size_t most_waiting) {
   while (rewrite_ || start(false)) {
@@ -97,7 +101,7 @@ bool Compactor::start(bool hurry) {
     if (!limits_) break;
     const auto sources = choose_sources(ledger_.of(series), *limits_, hurry);
     if (sources.empty()) continue;
-    Rewrite& rewrite = rewrite_.emplace(attempt_, ledger_, sources, limits_->rows);
+    Rewrite& rewrite = rewrite_.emplace(attempt_, ledger_, sources, limits_->rows, heartbeat_);
     written_ = std::async(hurry ? std::launch::deferred : policy_, [&rewrite] { rewrite.write(); });
     return true;
   }

@@ -15,7 +15,9 @@ namespace tensortap::detail {
 class Compactor {
  public:
   /// `ledger` must outlive it. Only the caller's thread touches it.
-  Compactor(std::filesystem::path attempt, Ledger& ledger, std::launch policy);
+  Compactor(std::filesystem::path attempt, Ledger& ledger, std::launch policy, Heartbeat heartbeat);
+
+  [[nodiscard]] const Heartbeat& heartbeat() const noexcept { return heartbeat_; }
 
   /// Says that a segment has been sealed.
   void wake(const SegmentLimits& limits) { limits_ = limits; }
@@ -33,6 +35,7 @@ class Compactor {
   std::filesystem::path attempt_;
   Ledger& ledger_;
   std::launch policy_;
+  Heartbeat heartbeat_;
   std::optional<SegmentLimits> limits_;  // unset while there is nothing to try
   std::optional<Rewrite> rewrite_;
   std::future<void> written_;  // after `rewrite_`, so that it is awaited first

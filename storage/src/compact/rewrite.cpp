@@ -10,19 +10,16 @@
 #include "write/segment_writer.h"
 
 namespace tensortap::detail {
-namespace {
-
-void raise_fault(const Fault& fault) { fault.raise(); }
-
-}  // namespace
 
 Rewrite::Rewrite(std::filesystem::path attempt, Ledger& ledger,
-                 std::span<const LedgerEntry> sources, std::uint64_t block_rows)
+                 std::span<const LedgerEntry> sources, std::uint64_t block_rows,
+                 Heartbeat heartbeat)
     : attempt_(std::move(attempt)),
       sources_(sources.begin(), sources.end()),
       name_{sources.front().locator.series,
             ledger.next_number.at(slot_of(sources.front().locator.series))++},
-      block_rows_(block_rows) {}
+      block_rows_(block_rows),
+      heartbeat_(std::move(heartbeat)) {}
 
 std::uint64_t Rewrite::source_rows() const noexcept {
   std::uint64_t rows = 0;
@@ -30,12 +27,19 @@ std::uint64_t Rewrite::source_rows() const noexcept {
   return rows;
 }
 
-bool Rewrite::for_each_source(const std::function<void(const Segment&)>& visit) {
+bool Rewrite::for_each_row(const std::function<void(const Segment&)>& begin_source,
+                           const Visitor& visit) {
+  constexpr std::uint64_t rows_per_beat = 256;
   try {
     for (latest_source_ = 0; latest_source_ < sources_.size(); ++latest_source_) {
       const auto segment = Segment::open(attempt_, sources_[latest_source_]);
       if (!segment) return false;
-      visit(*segment);
+      begin_source(*segment);
+      const auto on_row = [&](const Row& row, std::uint64_t number) {
+        if (number % rows_per_beat == 0) heartbeat_();
+        visit(*segment, row, number);
+      };
+      segment->scan({}, on_row, [](const Fault& fault) { fault.raise(); });
     }
   } catch (const DamageError&) {
     return false;
@@ -44,23 +48,18 @@ bool Rewrite::for_each_source(const std::function<void(const Segment&)>& visit) 
 }
 
 bool Rewrite::read(const Visitor& visit) {
-  return for_each_source([&](const Segment& segment) {
-    segment.scan(
-        {}, [&](const Row& row, std::uint64_t number) { visit(segment, row, number); },
-        raise_fault);
-  });
+  return for_each_row([](const Segment&) {}, visit);
 }
 
 void Rewrite::write(const Filter& keep) {
   CompactWriter writer(attempt_, name_, block_rows_, source_rows());
-  const bool sound = for_each_source([&](const Segment& segment) {
+  const auto begin_source = [&](const Segment& segment) {
     if (!keep) writer.note_origins(segment);
-    const auto copy = [&](const Row& row, std::uint64_t number) {
-      if (!keep || keep(segment, row)) writer.add(segment, row, number);
-    };
-    segment.scan({}, copy, raise_fault);
-  });
-  if (!sound) return;
+  };
+  const auto copy = [&](const Segment& segment, const Row& row, std::uint64_t number) {
+    if (!keep || keep(segment, row)) writer.add(segment, row, number);
+  };
+  if (!for_each_row(begin_source, copy)) return;
   result_ =
       writer.finish(sources_.front().commit, sources_.back().commit, keep ? Commit::thinned : 0);
 }

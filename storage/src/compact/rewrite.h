@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "tensortap/storage/attempt_writer.h"
 #include "tensortap/storage/ledger.h"
 #include "tensortap/storage/segment.h"
 
@@ -20,7 +21,7 @@ class Rewrite {
  public:
   /// Takes the new segment's number from `ledger`.
   Rewrite(std::filesystem::path attempt, Ledger& ledger, std::span<const LedgerEntry> sources,
-          std::uint64_t block_rows);
+          std::uint64_t block_rows, Heartbeat heartbeat);
 
   using Visitor = std::function<void(const Segment&, const Row&, std::uint64_t)>;
   using Filter = std::function<bool(const Segment&, const Row&)>;
@@ -42,12 +43,13 @@ class Rewrite {
   void abandon() const;
 
  private:
-  bool for_each_source(const std::function<void(const Segment&)>& visit);
+  bool for_each_row(const std::function<void(const Segment&)>& begin_source, const Visitor& visit);
 
   std::filesystem::path attempt_;
   std::vector<LedgerEntry> sources_;
   SegmentName name_;
   std::uint64_t block_rows_;
+  Heartbeat heartbeat_;
   std::optional<LedgerEntry> result_;
   std::size_t latest_source_ = 0;
 };

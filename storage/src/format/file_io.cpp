@@ -106,6 +106,22 @@ void sync_file(const Fd& fd, const fs::path& path) {
   }
 }
 
+void sync_in_parts(const Fd& fd, const fs::path& path, const std::function<void()>& after_part) {
+  constexpr off_t part = off_t{32} << 20U;
+  constexpr unsigned write_and_wait =
+      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+  const auto size = static_cast<off_t>(size_of(fd, path));
+  for (off_t offset = 0; offset + part < size; offset += part) {
+    // An error of the disk is told only once. Any other means that this call is not supported.
+    if (::sync_file_range(fd.get(), offset, part, write_and_wait) != 0 &&
+        (errno == EIO || errno == ENOSPC || errno == EDQUOT)) {
+      throw_file_error("sync", path);
+    }
+    after_part();
+  }
+  sync_file(fd, path);
+}
+
 void check_written(const Fd& fd, const fs::path& path) {
   // Closing any copy of a descriptor flushes the file.
   const int copy = ::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0);

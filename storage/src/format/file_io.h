@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -46,6 +47,9 @@ void write_at(const Fd& fd, const std::filesystem::path& path, std::uint64_t off
 
 void resize_file(const Fd& fd, const std::filesystem::path& path, std::uint64_t size);
 void sync_file(const Fd& fd, const std::filesystem::path& path);
+/// The same for a large file, calling `after_part` as it gets on.
+void sync_in_parts(const Fd& fd, const std::filesystem::path& path,
+                   const std::function<void()>& after_part);
 /// Throws what closing it would tell: NFS reports a full quota no earlier, unless at a sync.
 void check_written(const Fd& fd, const std::filesystem::path& path);
 /// The file need not exist.

@@ -6,7 +6,7 @@ namespace tensortap::detail {
 namespace {
 
 // One page, so that a kill cannot tear the write that replaces it at sealing.
-constexpr std::uint64_t header_size = 4096;
+constexpr std::uint64_t plain_header_size = 4096;
 
 constexpr std::string_view how_to_read_plain =
     "the records are the first min(commits['rows']) rows of `index`. Their name, mode and shape "
@@ -49,13 +49,13 @@ Offsets add_datasets(hid_t file, Series series, const Extents& extents, std::uin
 
 Hdf5Header make_hdf5_header(const Locator& locator, const Extents& extents, std::uint64_t zones) {
   // All the metadata in one block, and then the datasets.
-  hdf5::Image image(header_size, header_size - user_block_size);
+  hdf5::Image image(plain_header_size, plain_header_size - user_block_size);
   Hdf5Header header;
   header.offsets = add_datasets(image.file(), locator.series, extents, zones);
   // Last, or libhdf5 would make room for the attributes by lengthening the file.
   image.describe(locator.version, how_to_read_plain);
   const auto bytes = image.finish();
-  if (bytes.size() != header_size || header.offsets.commits != header_size) {
+  if (bytes.size() != plain_header_size || header.offsets.commits != plain_header_size) {
     throw Error("this libhdf5 lays out a segment's header in a way that tensortap cannot use.");
   }
   header.bytes.assign(bytes.begin(), bytes.end());

@@ -105,7 +105,8 @@ void Image::describe(std::uint32_t version, std::string_view how_to_read) const 
   const std::string text =
       "Read the whole run with tensortap.Reader(run), or convert it with `tensortap export`. "
       "Without tensortap: " +
-      std::string(how_to_read) + " docs/format.md has the rest. Never repack this file.";
+      std::string(how_to_read) +
+      " tensortap's page on the format has the rest. Never repack this file.";
   const Handle type(H5Tcreate(H5T_STRING, text.size()));
   make_utf8(type);
   add_attribute(file(), "how_to_read", type.id(), text.data());

@@ -83,7 +83,7 @@ bool expire_oldest(const std::vector<Attempt>& attempts, bool fsync) {
 }
 
 bool thin_largest(const std::vector<Attempt>& attempts, const SegmentLimits& limits,
-                  bool newest_too) {
+                  bool newest_too, const Heartbeat& heartbeat) {
   const Attempt* chosen = nullptr;
   ThinningPlan best;
   for (const Attempt& attempt : attempts) {
@@ -95,7 +95,7 @@ bool thin_largest(const std::vector<Attempt>& attempts, const SegmentLimits& lim
       chosen = &attempt;
     }
   }
-  if (chosen != nullptr) thin(chosen->folder, *chosen->ledger, best, limits);
+  if (chosen != nullptr) thin(chosen->folder, *chosen->ledger, best, limits, heartbeat);
   return chosen != nullptr;
 }
 
@@ -134,6 +134,7 @@ void Retention::enforce(bool last) {
   warning_.clear();
   if (size() <= *share) return;
 
+  const Heartbeat& heartbeat = compactor_.heartbeat();
   std::deque<Ledger> earlier;
   std::vector<Attempt> attempts;
   for (const fs::path& folder : idle_attempts_before(attempt_)) {
@@ -142,7 +143,7 @@ void Retention::enforce(bool last) {
   attempts.push_back({attempt_, &ledger_});
   const SegmentLimits limits = segment_limits(options_.memory_limit, share);
   for (std::size_t i = 0; i < earlier.size(); ++i) {
-    Compactor(attempts[i].folder, earlier[i], std::launch::deferred).catch_up(limits);
+    Compactor(attempts[i].folder, earlier[i], std::launch::deferred, heartbeat).catch_up(limits);
   }
   while (size() > *share) {
     if (!expire_oldest(attempts, options_.fsync)) break;
@@ -159,7 +160,8 @@ void Retention::enforce(bool last) {
     constexpr std::uint64_t parts = 8;
     bool thinned = true;
     while (thinned && lasting() > *share - (*share / parts)) {
-      thinned = thin_largest(attempts, limits, false) || thin_largest(attempts, limits, true);
+      thinned = thin_largest(attempts, limits, false, heartbeat) ||
+                thin_largest(attempts, limits, true, heartbeat);
     }
     thin_from_ = thinned ? 0 : lasting() / parts * (parts + 1);
   }

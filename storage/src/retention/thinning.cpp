@@ -68,9 +68,9 @@ ThinningPlan plan_thinning(const Ledger& ledger, Series series, const SegmentLim
 }
 
 void thin(const std::filesystem::path& attempt, Ledger& ledger, const ThinningPlan& plan,
-          const SegmentLimits& limits) {
+          const SegmentLimits& limits, const Heartbeat& heartbeat) {
   const auto chosen = std::span(ledger.of(plan.series)).subspan(plan.begin, plan.end - plan.begin);
-  Rewrite rewrite(attempt, ledger, chosen, limits.rows);
+  Rewrite rewrite(attempt, ledger, chosen, limits.rows, heartbeat);
   Survivors survivors;
   RemovalTally tally;
   const auto consider = [&](const Segment& segment, const Row& row, std::uint64_t number) {

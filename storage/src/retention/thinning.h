@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 
+#include "tensortap/storage/attempt_writer.h"
 #include "tensortap/storage/ledger.h"
 #include "write/segment_sizing.h"
 
@@ -25,6 +26,6 @@ ThinningPlan plan_thinning(const Ledger& ledger, Series series, const SegmentLim
 
 /// Keeps the steps that Survivors says. Writes the ledger.
 void thin(const std::filesystem::path& attempt, Ledger& ledger, const ThinningPlan& plan,
-          const SegmentLimits& limits);
+          const SegmentLimits& limits, const Heartbeat& heartbeat);
 
 }  // namespace tensortap::detail

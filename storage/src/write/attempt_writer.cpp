@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <future>
+#include <utility>
 
 #include "compact/compactor.h"
 #include "retention/retention.h"
@@ -69,21 +70,23 @@ struct AttemptWriter::State {
 
   fs::path folder;
   StoreOptions options;
+  Heartbeat heartbeat;
   FreeSpace free_space;
   Ledger ledger;
   Refusals refusals{ledger};
-  Compactor compactor{folder, ledger, launch_policy(options)};
+  Compactor compactor{folder, ledger, launch_policy(options), heartbeat};
   Retention retention{folder, ledger, compactor, options};
-  LateSync late_sync{launch_policy(options)};
+  LateSync late_sync{launch_policy(options), heartbeat};
   bool adopted = adopt_unlisted(folder, ledger);
   std::array<Tail, series_count> tails;
   std::uint64_t seen_seq = 0;  // above that of every piece so far
   std::uint64_t settled_seq = 0;
   bool tidy = false;
 
-  State(const fs::path& attempt, const StoreOptions& store_options)
+  State(const fs::path& attempt, const StoreOptions& store_options, Heartbeat beat)
       : folder(fs::absolute(attempt)),
         options(store_options),
+        heartbeat(std::move(beat)),
         free_space(folder, options.min_free),
         ledger(read_ledger(folder, LedgerPart::all)) {
     for (const Series series : every_series) {
@@ -204,8 +207,9 @@ struct AttemptWriter::State {
   }
 };
 
-AttemptWriter::AttemptWriter(const fs::path& attempt, const StoreOptions& options)
-    : state_(std::make_unique<State>(attempt, options)) {}
+AttemptWriter::AttemptWriter(const fs::path& attempt, const StoreOptions& options,
+                             Heartbeat heartbeat)
+    : state_(std::make_unique<State>(attempt, options, std::move(heartbeat))) {}
 
 AttemptWriter::~AttemptWriter() = default;
 

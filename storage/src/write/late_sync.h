@@ -10,6 +10,7 @@
 
 #include "format/file_io.h"
 #include "tensortap/error.h"
+#include "tensortap/storage/attempt_writer.h"
 
 namespace tensortap::detail {
 
@@ -17,13 +18,14 @@ namespace tensortap::detail {
 /// ring, so a failure can only be reported.
 class LateSync {
  public:
-  explicit LateSync(std::launch policy) : policy_(policy) {}
+  LateSync(std::launch policy, Heartbeat heartbeat)
+      : policy_(policy), heartbeat_(std::move(heartbeat)) {}
 
   void add(std::filesystem::path segment) {
     constexpr std::size_t most_at_once = 8;
     if (pending_.size() == most_at_once) take_oldest();
-    pending_.push_back(std::async(policy_, [path = std::move(segment)] {
-      if (const Fd fd = open_if_exists(path)) sync_file(fd, path);
+    pending_.push_back(std::async(policy_, [this, path = std::move(segment)] {
+      if (const Fd fd = open_if_exists(path)) sync_in_parts(fd, path, heartbeat_);
     }));
   }
   void tend() {
@@ -53,6 +55,7 @@ class LateSync {
   }
 
   std::launch policy_;
+  Heartbeat heartbeat_;
   std::deque<std::future<void>> pending_;
   std::string error_;
 };

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -59,6 +60,9 @@ struct StoreWarnings {
   std::string late_error;  ///< a sealed segment has not reached the disk
 };
 
+/// Called often during long work, from any thread, to tell it from a disk that hangs.
+using Heartbeat = std::function<void()>;
+
 /// Appends to one attempt's segments. One per attempt, on one thread.
 ///
 /// A failure throws Error with the cause, or std::bad_alloc, and leaves the files as a kill would.
@@ -67,7 +71,9 @@ struct StoreWarnings {
 class AttemptWriter {
  public:
   /// Takes up whatever an earlier writer committed in the `attempt` folder.
-  AttemptWriter(const std::filesystem::path& attempt, const StoreOptions& options);
+  AttemptWriter(
+      const std::filesystem::path& attempt, const StoreOptions& options,
+      Heartbeat heartbeat = [] {});
   /// Neither commits nor seals.
   ~AttemptWriter();
 

@@ -202,12 +202,14 @@ class Drain {
   AttemptWriter& open_store() {
     if (store_) return *store_;
     AttemptWriter& store =
-        store_.emplace(attempt_.path(), StoreOptions{.fsync = settings_.writer_fsync,
-                                                     .memory_limit = settings_.writer_memory_limit,
-                                                     .max_size = settings_.store_max_size,
-                                                     .min_free = settings_.store_min_free,
-                                                     .window_size = flight_.window_size(),
-                                                     .background = true});
+        store_.emplace(attempt_.path(),
+                       StoreOptions{.fsync = settings_.writer_fsync,
+                                    .memory_limit = settings_.writer_memory_limit,
+                                    .max_size = settings_.store_max_size,
+                                    .min_free = settings_.store_min_free,
+                                    .window_size = flight_.window_size(),
+                                    .background = true},
+                       [this] { consumer_.report_progress(); });
     note_progress(store);
     if (!stored_at_start_) stored_at_start_ = progress_.stored;
     return store;
