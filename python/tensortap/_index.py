@@ -5,7 +5,8 @@ from typing import SupportsIndex
 
 
 def _number(item: object) -> str:
-    if isinstance(item, bool) or not isinstance(item, SupportsIndex) or getattr(item, "ndim", 0):
+    is_array = getattr(item, "ndim", 0) > 0
+    if is_array or isinstance(item, bool) or not isinstance(item, SupportsIndex):
         raise TypeError(
             f"index must be a basic slice, as in np.s_[:, -1], not {type(item).__name__}"
         )
