@@ -63,7 +63,7 @@ FAULTS = {
         _scaled_weights, "update", "model.layers.1.mlp.down_proj", 10, range(-1, 0)
     ),
     "growing-logits": Fault(
-        _growing_logits, "forward", "model.layers.1.self_attn", 40, range(-3, 4)
+        _growing_logits, "forward", "model.layers.1.self_attn", 45, range(-3, 4)
     ),
     "slow-divergence": Fault(_slow_divergence, "update", None, 130, range(-10, 11)),
 }

@@ -91,14 +91,14 @@ def test_it_aligns_far_steps_and_reports_what_only_one_run_has(tmp_path):
     assert (found.tensors_compared, found.only_in_a, found.only_in_b) == (302, ["old"], ["new"])
 
 
-def test_steps_too_many_for_memory_are_each_compared_once(tmp_path):
+def test_steps_that_come_in_several_batches_are_each_compared_once(tmp_path):
     def values(last):
         steps = {0: {"n0": 0.0}}
-        steps |= {10**6 + n: {f"n{i}": 1.0 for i in range(110)} for n in range(500)}
+        steps |= {10**6 + n: {f"n{i}": 1.0 for i in range(4)} for n in range(500)}
         return steps | {10**6 + 500: {"n0": last}}
 
     found = tt.diff(logged(tmp_path / "a", values(1.0)), logged(tmp_path / "b", values(2.0)))
-    assert (found.first_difference.step, found.tensors_compared) == (10**6 + 500, 55_002)
+    assert (found.first_difference.step, found.tensors_compared) == (10**6 + 500, 2002)
 
 
 def test_it_follows_a_resumed_runs_one_history(tmp_path):

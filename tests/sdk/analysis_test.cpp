@@ -1,12 +1,15 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <random>
 #include <string>
 #include <vector>
 
+#include "analysis/step_reader.h"
+#include "history/history.h"
 #include "support/stored_attempt.h"
 #include "support/temp_folder.h"
 #include "tensortap/core/reduce.h"
@@ -168,6 +171,25 @@ TEST_F(Analysis, ALargeUpdateIsSeenInTheParametersStatistics) {
   const Diagnosis found = diagnose(MadeUpRun{.plant = plant, .rate = rate}.write(run));
   EXPECT_EQ(std::tuple(found.step, found.origin, found.arose_at_step),
             std::tuple(52, "update", 50));
+}
+
+TEST_F(Analysis, GrowthThatEndedLongAgoIsNotTheBeginningOfAJump) {
+  const auto plant = [](const std::string& name, int step, unsigned, Values& values) {
+    if (name == "act/b")
+      scale(values, static_cast<float>(std::clamp(step - 30, 1, 40) * (step == 199 ? 4 : 1)));
+  };
+  const Reader reader = MadeUpRun{.plant = plant, .layers = {"a", "b"}, .steps = 200}.write(run);
+  EXPECT_EQ(diagnose(reader, {}, 199).arose_at_step, 199);
+}
+
+TEST_F(Analysis, StepsTooManyForMemoryAreLeftForTheNextRead) {
+  detail::StepReader steps(MadeUpRun{.steps = 20}.write(run));
+  detail::History history(steps.reader(), {});
+  Query query{.rank = 0};
+  const auto read = steps.read_steps(history, query, 50);
+  ASSERT_THAT(query.stop, ::testing::Optional(::testing::Lt(10)));
+  EXPECT_EQ(std::ssize(read), *query.stop);
+  for (const auto& [step, tensors] : read) EXPECT_EQ(tensors.size(), 11U) << step;
 }
 
 TEST_F(Analysis, ARiseOfThousandsOfStepsIsTracedToItsBeginning) {

@@ -127,6 +127,14 @@ TEST_F(Alerts, ASlowRiseIsSeenLongBeforeAnyStepJumps) {
   EXPECT_THAT(first().step, ::testing::AllOf(::testing::Gt(300), ::testing::Lt(420)));
 }
 
+TEST_F(Alerts, ATensorThatGrowsATenthInEachStepIsSeen) {
+  for (int step = 0; step < 340; ++step) {
+    const double size = std::pow(1.1, std::max(step - 300, 0)) * noise(0.03);
+    tensor("act/queries", step, Floats(2, static_cast<float>(size)));
+  }
+  EXPECT_THAT(first().message, HasSubstr("has grown"));
+}
+
 TEST_F(Alerts, ALossThatIsOnlyHighNeedsAGradientToAgree) {
   for (int step = 0; step < 700; ++step) {
     const double usual = step % 2 == 0 ? 1.04 : 0.96;

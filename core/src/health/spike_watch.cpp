@@ -129,7 +129,9 @@ std::optional<Spike> SpikeWatch::judge(double height, double spike_factor) noexc
     return spike(outlier, expected);
   }
   const double grown = std::min(height, baseline_.level()) - low_;
-  const double allowed = std::log(limits.growth) + (2.5 * baseline_.spread(least_log_spread));
+  // A steep rise widens the spread, and must not excuse itself by that.
+  const double spread = std::min(baseline_.spread(least_log_spread), 1.5 * low_spread_);
+  const double allowed = std::log(limits.growth) + (2.5 * spread);
   // Each time it takes twice as much, so a curve that wanders cannot flood.
   if (baseline_.count() > limits.unsettled_steps && grown > std::ldexp(allowed, growths_)) {
     Spike growing = spike(growth, low_level_);
@@ -177,6 +179,7 @@ void SpikeWatch::learn_step(std::int64_t next_step) noexcept {
   const bool reported = moved && jumped_;
   if (reported || baseline_.count() <= limits.unsettled_steps || baseline_.level() <= low_) {
     low_ = low_level_ = baseline_.level();
+    low_spread_ = baseline_.spread(least_log_spread);
     low_step_ = step_;
   }
   calls_ = 0;

@@ -34,7 +34,7 @@ class ComparedRun {
   ComparedRun(const Reader& reader, std::function<bool(std::string_view)> wanted)
       : wanted_(std::move(wanted)), reader_(reader, {}, wanted_) {}
 
-  /// Begins a rank, and gives the range of its steps.
+  /// Begins a rank, and gives a range that holds all its steps.
   StepRange open(const Query& query) {
     history_.emplace(reader_.reader(), query);
     StepRange range = StepRange::none();
@@ -54,7 +54,9 @@ class ComparedRun {
   }
 
   void count(const StepTensors& tensors) {
-    if (!tensors.empty()) ++steps;
+    if (tensors.empty()) return;
+    ++steps;
+    extent.include(tensors.front().step);
     records += tensors.size();
     for (const StepTensor& tensor : tensors) {
       if (tensor.label >= labels_.size()) labels_.resize(tensor.label + 1);
@@ -74,6 +76,7 @@ class ComparedRun {
 
   std::uint64_t steps = 0;  ///< summed over the ranks
   std::uint64_t records = 0;
+  StepRange extent = StepRange::none();
 
  private:
   std::function<bool(std::string_view)> wanted_;
@@ -133,12 +136,7 @@ class Differ {
     const StepRange asked = steps_of(options_.query);
     const StepRange in_a = a_.open(query).within(asked);
     const StepRange in_b = b_.open(query).within(asked);
-    if (in_a.empty() != in_b.empty()) {
-      lone_ranks_.push_back(rank);
-    } else if (!uneven_ && !in_a.empty() && (in_a.first != in_b.first || in_a.last != in_b.last)) {
-      uneven_ = fmt::format("A has {} and B has {}.", steps_text(in_a.first, in_a.last),
-                            steps_text(in_b.first, in_b.last));
-    }
+    if (in_a.empty() != in_b.empty()) lone_ranks_.push_back(rank);
     StepRange left = StepRange::none();
     for (const StepRange& range : {in_a, in_b}) {
       if (!range.empty()) left.include(range);
@@ -264,7 +262,11 @@ class Differ {
             name));
       }
     }
-    if (uneven_) notes.push_back(*uneven_);
+    if (a_.extent.first != b_.extent.first || a_.extent.last != b_.extent.last) {
+      notes.push_back(fmt::format("A has {} and B has {}.",
+                                  steps_text(a_.extent.first, a_.extent.last),
+                                  steps_text(b_.extent.first, b_.extent.last)));
+    }
     if (!lone_ranks_.empty())
       notes.push_back(fmt::format("Only one run has {}.", ranks_text(lone_ranks_)));
     if (const std::uint64_t lone = a_.records + b_.records - (2 * out_.errors.size()); lone > 0) {
@@ -289,7 +291,6 @@ class Differ {
   std::map<std::string_view, std::size_t> mode_codes_;
   std::uint64_t common_steps_ = 0;
   std::vector<int> lone_ranks_;
-  std::optional<std::string> uneven_;
   bool lossy_ = false;
 };
 

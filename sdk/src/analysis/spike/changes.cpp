@@ -124,8 +124,8 @@ class ChangeSearch {
       if (curve.size() < fewest_points_to_depart) continue;
       judged_.insert(name);
       const bool is_current = steps_between(curve.back().step, out_.step) < 4 * stride;
-      std::optional<Clue> clue = clue_in(curve, sensitivity_of(name),
-                                         name == spike_ || names_a_loss(name) ? 0 : healthy_power);
+      std::optional<Clue> clue =
+          clue_in(curve, sensitivity_of(name), names_a_loss(name) ? 0 : healthy_power);
       // With longer strides, the points are the largest values and not the last.
       if (role_of(name).family == Family::param && stride == 1) {
         const std::vector<RecentPoint> shifts = shifts_of(curve);

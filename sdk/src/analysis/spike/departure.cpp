@@ -206,10 +206,12 @@ std::optional<Departure> find_departure(std::span<const double> heights,
   // A jump may be only the latest part of a departure that was under way.
   while (best->jumps) {
     const std::optional<Candidate> earlier = search.clearest(best->start);
-    if (!earlier || earlier->deviations * best->deviations < 0 || earlier->rise < best->rise / 5 ||
-        (earlier->jumps && earlier->end + 1 != best->start)) {
+    if (!earlier || earlier->deviations * best->deviations < 0 || earlier->rise < best->rise / 5)
       break;
-    }
+    const std::size_t last = best->start - 1;
+    const double lately =
+        std::abs(search.calm()[last] - search.calm()[(earlier->start + last) / 2]);
+    if (earlier->jumps ? earlier->end != last : lately < earlier->rise / 4) break;
     best = earlier;
   }
   return describe_departure(heights, search.calm(), *best);

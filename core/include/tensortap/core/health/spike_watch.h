@@ -60,6 +60,7 @@ class SpikeWatch {
   double excess_ = 0;  ///< the furthest that it has lately been above what was expected
   double low_ = 0;     ///< where it would be, had it grown no faster than is healthy
   double low_level_ = 0;
+  double low_spread_ = 0;
   std::int64_t low_step_ = 0;
 
   // The step in hand.
