@@ -25,7 +25,7 @@ constexpr Sensitivity for_sizes{6, 0.1, 0.7};
 constexpr Sensitivity for_gradients{6, 0.4, 1.1};
 constexpr Sensitivity for_losses{5, 0.1, 0.2};
 constexpr Sensitivity for_the_spike{3.5, 0.05, 0.2, false};
-constexpr Sensitivity for_one_update{5, 1.6, 1.6, false};
+constexpr Sensitivity for_one_update{5, 1.6, 3, false};
 constexpr Sensitivity for_all_updates{6, 0.4, 0.7, false};
 
 std::optional<Clue> clue_in(std::span<const RecentPoint> curve, const Sensitivity& sensitivity,

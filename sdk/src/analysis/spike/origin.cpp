@@ -151,6 +151,7 @@ class OriginSearch {
   void add_parameters(Family family, std::vector<Update>& signs) const {
     ClueList moved = all([&](const Clue& clue) {
       // Small parameters grow all through a healthy run, and one update alone is noisy.
+      if (clue.measure == "update" && (clue.gradual || changes_.updates)) return false;
       const double needed = clue.gradual ? 5 : (clue.measure == "update" ? 20 : 1);
       return clue.family == family && clue.factor() >= needed &&
              (clue.rose() || family == Family::param);
