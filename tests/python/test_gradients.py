@@ -77,6 +77,26 @@ def test_an_accumulated_gradient_is_taken_once_and_never_clipped(record, stored,
     assert counting.takes == (passes_by_step if held else [1, 1, 1, 1, 1, 1, 2])
 
 
+def test_a_compiled_function_may_accumulate_and_clip(record, stored):
+    model, x = nn.Linear(4, 2), torch.randn(3, 4)
+    (expected,) = torch.autograd.grad(2 * model(x).square().sum(), model.weight)
+
+    @torch.compile(backend="aot_eager")
+    def train():
+        model(x).square().sum().backward()
+        model(x).square().sum().backward()
+        model.weight.grad.clamp_(-1e-3, 1e-3)
+
+    with record("grad/*") as recorder:
+        recorder.attach(model)
+        for step in range(2):
+            model.zero_grad()
+            with recorder.step(step):
+                train()
+    torch.compiler.reset()
+    torch.testing.assert_close(stored("grad/weight", 0) + stored("grad/weight", 1), [expected] * 2)
+
+
 def test_pytorch_is_left_as_it_was(record):
     def state():
         return dict(vars(nn.Parameter)), torch.autograd._engine_run_backward

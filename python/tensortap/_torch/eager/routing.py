@@ -5,6 +5,7 @@ once anything compiles, every attached model changes to those, before the tracin
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from torch import nn
 
@@ -18,7 +19,9 @@ class _Router:
         self._reroute: list[Callable[[], object]] = []
         self._callbacks: list[Callable[..., None]] | None = None
         self._guarded_before: bool | None = None
-        self._on_compile = self._compiling  # one object, to be found again in the list
+        # A backward pass inside compiled code compiles with Dynamo on. To compile the callback
+        # too would wait for a lock that its caller holds.
+        self._on_compile = partial(_recorder_ext.call_uncompiled, self._compiling)
 
     def join(self, reroute: Callable[[], object]) -> None:
         """`reroute` runs after each change of `by_hooks`, and before each compilation."""
