@@ -42,7 +42,9 @@ def _empty_state(
     """An optimizer keeps nothing for a parameter whose elements are all on other ranks. Theirs
     have the same keys as the rest of the group."""
     sample = next((each for each in group["params"] if optimizer.state.get(each)), None)
-    for name in layout.names_in([group]) if sample is not None else ():
+    if sample is None:
+        return
+    for name in layout.names_in([group]):
         held = layout.held[name]
         if (
             held.has_no_elements()

@@ -20,7 +20,7 @@ _classes: set[type] = set()
 
 def covers(parameter: Tensor) -> bool:
     """Whether `.grad` is the only way to its gradient, if it has one, and can be watched."""
-    kind = type(parameter)
+    kind: Any = type(parameter)
     if kind is Tensor or not (kind.grad is _OWN or kind.grad is _WIRE):
         return False
     references = compat.autograd.references(parameter)
@@ -50,7 +50,7 @@ def _unshared() -> tuple[int, int] | None:
         return compat.autograd.references(probe)
 
 
-def _use(access: Callable[..., object], *arguments: object) -> object:
+def _use(access: Callable[..., object], *arguments: object) -> Any:
     if compat.autograd.graph_task_id() == -1:
         due = _actions.copy()
         _actions.clear()

@@ -128,7 +128,7 @@ class Updates:
                 values, place = held.own_part(gradient)
                 site.take_at(place, scaling.as_used_by(optimizer, values), site.next_call(), False)
 
-    def _after_step(self, optimizer: Optimizer, *_: object) -> None:
+    def _after_step(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         if not self._staleness or not self._session.any_due():
             return
         for group in optimizer.param_groups:
