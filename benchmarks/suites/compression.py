@@ -16,7 +16,7 @@ from ways.way import Tensors, hook_activations
 
 import tensortap as tt
 
-# The largest error that docs/compression.md allows, as a share of a tensor's largest value.
+# The largest error that docs/long-runs.md allows, as a share of a tensor's largest value.
 FORMATS = {"zstd": 0, "bf16": 2**-8, "fp16": 2**-11, "mx8-e4m3": 1 / 8}
 SMALLEST_FP16 = 2**-24
 

@@ -105,11 +105,9 @@ def test_a_job_resumes_it_and_leaves_its_segments_as_they_are(folder, tmp_path):
 
 def decoders_in_the_docs():
     functions = {}
-    for page in ("compression.md", "statistics.md"):
-        text = (HERE.parents[1] / "docs" / page).read_text()
-        for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-            if "\ndef " in "\n" + code:
-                exec(code, functions)
+    text = (HERE.parents[1] / "docs" / "internals" / "payloads.md").read_text()
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, functions)
     return functions
 
 

@@ -242,7 +242,7 @@ TEST_P(Reducers, AFingerprintIsTheSameOnEveryProcessor) {
   const Dims shape{3000};
   const SummaryArray summary =
       summarise(fingerprint_reducer, {values.data(), DType::float32, shape});
-  // From the formulas in docs/statistics.md, in Python.
+  // From the formulas in docs/internals/payloads.md, in Python.
   EXPECT_EQ(fingerprint_of(summary).hash, 0xB2D8E37D72F7EB28U);
   EXPECT_NEAR(fingerprint_of(summary).sketch[0], 1022.0, 0.01);
   std::vector<std::byte> payload;

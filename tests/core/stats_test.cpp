@@ -65,7 +65,7 @@ void expect_stats(const Stats& actual, const std::vector<T>& values, DType dtype
   const double floor = 8 * std::numeric_limits<double>::denorm_min() + 1e-16 * rms;
   EXPECT_EQ(actual.min, counts.min);
   EXPECT_EQ(actual.max, counts.max);
-  // The bound that docs/statistics.md gives for whole blocks of 16-bit floats.
+  // The bound that docs/internals/payloads.md gives for whole blocks of 16-bit floats.
   const bool grouped =
       (dtype == DType::bfloat16 || dtype == DType::float16) && values.size() >= 4096;
   const double error = grouped ? 3e-6 : 1e-10;

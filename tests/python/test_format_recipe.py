@@ -1,4 +1,4 @@
-"""The h5py and pandas recipe in docs/format.md, on a live run and on a finished one."""
+"""The h5py and pandas recipe in docs/internals/format.md, on a live run and on a finished one."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ import torch
 
 import tensortap as tt
 
-PAGE = Path(__file__).parents[2] / "docs" / "format.md"
+PAGE = Path(__file__).parents[2] / "docs" / "internals" / "format.md"
 
 
 def test_the_recipe_reads_what_was_recorded(record, run_path):

@@ -1,4 +1,4 @@
-// libhdf5 alone must be able to read a segment, as docs/format.md describes it.
+// libhdf5 alone must be able to read a segment, as docs/internals/format.md describes it.
 #include <gtest/gtest.h>
 #include <hdf5.h>
 

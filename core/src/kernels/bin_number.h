@@ -7,7 +7,7 @@
 
 // A bin's number is the top 16 bits of a double: sign, exponent and four bits of fraction. A
 // negative value is first moved one step towards zero, so that every bin holds its lower edge.
-// The numbers are stored in runs: see docs/statistics.md.
+// The numbers are stored in runs: see docs/internals/payloads.md.
 namespace tensortap::detail {
 
 inline constexpr std::uint32_t bin_resolution = 4;

@@ -7,7 +7,7 @@
 #include "kernels/value_blocks.h"
 #include "tensortap/fingerprint.h"
 
-// Fingerprints in stored runs depend on every constant here. docs/statistics.md has the formulas.
+// Stored fingerprints depend on every constant here. docs/internals/payloads.md has the formulas.
 namespace tensortap::detail {
 
 /// A one-to-one map in which each bit depends on all the others: SplitMix64's.

@@ -1,6 +1,6 @@
 """What .npz, HDF5 and safetensors exports hold, for both directions.
 
-docs/export-formats.md describes it.
+docs/internals/export-formats.md describes it.
 """
 
 import math

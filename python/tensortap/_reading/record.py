@@ -51,7 +51,7 @@ class Record:
     """Set for any other reducer."""
     mask: NDArray[np.bool_] | None = None
     """For a gradient stored under `selective_grad`: true where it has values. The rest are zero."""
-    _attributes: str = ""  # a JSON object, as docs/format.md describes
+    _attributes: str = ""  # a JSON object, as docs/internals/format.md describes
     _bytes: NDArray[np.uint8] | None = None  # as stored, for any kind but stats
     _sparse: tuple[int, NDArray[np.int64]] | None = None  # sparse dimensions, flat indices
 

@@ -9,7 +9,7 @@
 
 namespace tensortap {
 
-/// Why a run went wrong, as far as its records tell. docs/divergence.md explains each member.
+/// Why a run went wrong, as far as its records tell. docs/api.md explains each member.
 struct Diagnosis {
   struct Tensor {
     std::string name;

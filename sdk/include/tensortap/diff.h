@@ -26,7 +26,7 @@ struct DiffOptions {
   Match match = Match::name;
 };
 
-/// Where two runs part. docs/diff.md explains each member. Names are those of `a`.
+/// Where two runs part. docs/api.md explains each member. Names are those of `a`.
 struct Comparison {
   struct Difference {
     std::string name;

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-// What a record is of the tensor that the ranks hold together. docs/format.md has the attributes.
+// What a record is of the tensor that the ranks hold together: see docs/internals/format.md.
 namespace tensortap::detail {
 
 /// A record's place in a tensor that is spread over a mesh of ranks.

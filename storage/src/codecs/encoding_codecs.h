@@ -6,7 +6,7 @@
 
 #include "tensortap/dtype.h"
 
-// The formats that docs/compression.md describes. `elements` is not empty and holds whole elements.
+// The formats in docs/internals/payloads.md. `elements` is not empty and holds whole elements.
 // An encoder appends to `out`, and may leave a part there when it gives up. A decoder returns
 // false for malformed bytes.
 namespace tensortap::detail {

@@ -13,8 +13,8 @@
 #include "tensortap/core/file.h"
 #include "tensortap/storage/segment_format.h"
 
-// The bytes of a compact segment, which docs/format.md explains. They are stored in runs, so they
-// never change.
+// The bytes of a compact segment, which docs/internals/format.md explains. They are stored in runs,
+// so they never change.
 //
 //   | Locator | HDF5 metadata and the tables' chunks | commits | directory | heap |
 //

@@ -73,7 +73,7 @@ const Reducer* find_reducer(Kind kind) noexcept;
 SummaryArray empty_summary(const Reducer& reducer, std::span<const std::int64_t> dims = {},
                            std::span<const std::int64_t> shape = {});
 
-/// Replaces `payload` with a record's bytes, which docs/statistics.md describes.
+/// Replaces `payload` with a record's bytes, which docs/internals/payloads.md describes.
 void encode_summary(const SummaryArray& summary, std::vector<std::byte>& payload);
 /// Throws DamageError if `payload` is malformed, or no reducer here has that kind.
 SummaryArray decode_summary(Kind kind, std::span<const std::byte> payload);

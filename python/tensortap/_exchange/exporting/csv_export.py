@@ -1,4 +1,7 @@
-"""Writes scalars and statistics as one CSV file. docs/export-formats.md has the columns."""
+"""Writes scalars and statistics as one CSV file.
+
+docs/internals/export-formats.md has the columns.
+"""
 
 import csv
 import re

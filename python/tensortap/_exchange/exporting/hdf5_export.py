@@ -1,4 +1,7 @@
-"""Writes one HDF5 file of ordinary shaped datasets. docs/export-formats.md has the layout."""
+"""Writes one HDF5 file of ordinary shaped datasets.
+
+docs/internals/export-formats.md has the layout.
+"""
 
 import io
 import math

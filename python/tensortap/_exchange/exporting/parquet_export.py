@@ -1,4 +1,7 @@
-"""Writes scalars and statistics as one Parquet file. docs/export-formats.md has the columns."""
+"""Writes scalars and statistics as one Parquet file.
+
+docs/internals/export-formats.md has the columns.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Writes one .safetensors file. docs/export-formats.md has the layout.
+"""Writes one .safetensors file. docs/internals/export-formats.md has the layout.
 
 The safetensors package takes all of a file's tensors at once, in memory, and a run may be far
 larger than that. So this writes the format itself: the header's length, the header, the bytes.

@@ -1,4 +1,7 @@
-"""Writes TensorBoard event files, once or as the run goes. docs/export-formats.md has the tags."""
+"""Writes TensorBoard event files, once or as the run goes.
+
+docs/internals/export-formats.md has the tags.
+"""
 
 import time
 from collections.abc import Callable

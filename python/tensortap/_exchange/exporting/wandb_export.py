@@ -1,4 +1,7 @@
-"""Sends curves and histograms to one Weights & Biases run. docs/export-formats.md has the keys."""
+"""Sends curves and histograms to one Weights & Biases run.
+
+docs/internals/export-formats.md has the keys.
+"""
 
 import math
 import os

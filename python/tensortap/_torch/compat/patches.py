@@ -1,4 +1,7 @@
-"""Changes to PyTorch's process-wide state, each of which is undone. docs/hooks.md lists them."""
+"""Changes to PyTorch's process-wide state, each of which is undone.
+
+docs/internals/hooks.md lists them.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -1,6 +1,6 @@
 """Tells where a rank's values lie in the whole tensor, from what that rank knows by itself.
 
-docs/format.md describes the attribute that it writes.
+docs/internals/format.md describes the attribute that it writes.
 """
 
 import itertools

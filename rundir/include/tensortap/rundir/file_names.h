@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-// The name of everything that tensortap writes in a run. docs/format.md says what each holds.
+// The name of everything that tensortap writes in a run. docs/internals/format.md explains each.
 namespace tensortap::detail::files {
 
 // In the run's folder.

@@ -18,7 +18,7 @@ struct ComparedPair {
 };
 
 /// Follows the error through one rank's steps, to the first place where it grows by more than
-/// rounding explains. docs/diff.md gives its rules.
+/// rounding explains. docs/internals/findings.md gives its rules.
 class SuspectSearch {
  public:
   struct Found {

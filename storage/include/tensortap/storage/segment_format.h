@@ -15,8 +15,8 @@
 #include "tensortap/kind.h"
 #include "tensortap/stats.h"
 
-// The bytes of a plain segment, which docs/format.md explains. They are stored in runs, so they
-// never change. A compact one differs as src/compact/directory.h says.
+// The bytes of a plain segment, which docs/internals/format.md explains. They are stored in runs,
+// so they never change. A compact one differs as src/compact/directory.h says.
 //
 //   | Locator | HDF5 header | commits | texts | text_bytes | zones | index | heap |
 //   0         512

@@ -11,8 +11,8 @@
 #include "tensortap/storage/ledger.h"
 
 // A table of a compact segment, or the end of a format 1 index file: each name's extremes in a few
-// blocks of steps, so that a picture of a whole run reads almost none of it. docs/format.md has the
-// bytes. It only repeats the segment: whenever it gives nothing, scan that instead.
+// blocks of steps, so a picture of a whole run reads almost none of it. docs/internals/format.md
+// has the bytes. It only repeats the segment: whenever it gives nothing, scan that instead.
 namespace tensortap::detail {
 
 /// The columns of a summary of statistics. One of numbers has a single column.

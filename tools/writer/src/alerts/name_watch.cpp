@@ -11,7 +11,7 @@ namespace {
 
 using namespace detail;
 
-// docs/alerts.md gives these numbers too.
+// docs/internals/findings.md gives these numbers too.
 constexpr int steps_to_last = 10;
 constexpr double faint_gradient = 1e-7;
 constexpr double dead_share = 0.99;
