@@ -31,6 +31,7 @@ Scope Recorder::step(std::optional<std::int64_t> step, std::string_view mode) no
 void Recorder::first_step(std::int64_t step) noexcept { engine_->stepper().set_first_step(step); }
 
 Outcome Recorder::record(std::string_view name, const TensorView& tensor) noexcept {
+  if (name.starts_with("input/")) engine_->note_input(name, tensor.shape);
   return engine_->taker().record(name, tensor);
 }
 

@@ -16,6 +16,7 @@ __version__ = "0.2.0"
 # Each side loads on first use, so that a trainer loads no HDF5 and a reader no PyTorch.
 _SIDES = {
     "_recorder": (
+        "AttentionListener",
         "FingerprintListener",
         "HistogramListener",
         "Listener",

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,7 +25,7 @@ constexpr std::int64_t most_window_steps = 1'000'000;
 
 // In the order of ListenerType, and of Encoding after `raw`.
 constexpr auto listener_types = std::to_array<std::string_view>(
-    {"tensor", "stats", "histogram", "norm", "window", "fingerprint"});
+    {"tensor", "stats", "histogram", "norm", "window", "fingerprint", "attention"});
 constexpr auto formats = std::to_array<std::string_view>({"zstd", "bf16", "fp16", "mx8-e4m3"});
 constexpr auto mask_methods = std::to_array<std::string_view>({"random", "topk", "from_zeros"});
 
@@ -111,6 +112,21 @@ std::string read_index(const Value& value, const Place& place) {
   return value.is_number_integer() ? value.dump() : read_text(value, place);
 }
 
+std::optional<std::int64_t> read_queries(const Value& value, const Place& place) {
+  if (value.is_null() || value == "all") return std::nullopt;
+  return read_integer(value, place);
+}
+
+void check_attention(const ListenerSpec& listener, const Place& place) {
+  if (listener.type != ListenerType::attention) return;
+  if (listener.queries && *listener.queries < 1) {
+    place.key("queries").reject(*listener.queries, "at least 1, or all");
+  }
+  if (!listener.index.empty()) {
+    place.key("index").fail("is for listeners of tensors. To look at fewer rows, use `queries`.");
+  }
+}
+
 void check_statistics(const ListenerSpec& listener, const Place& place) {
   if (listener.type != ListenerType::stats && !(listener.per.empty() && listener.extra.empty())) {
     place.key(listener.per.empty() ? "extra" : "per").fail("is for a listener of type stats.");
@@ -155,6 +171,7 @@ void check_excerpt(const ListenerSpec& listener, const Place& place) {
 void check_listener(const ListenerSpec& listener, const Place& place) {
   check_statistics(listener, place);
   check_excerpt(listener, place);
+  check_attention(listener, place);
   if (listener.window_steps < 1 || listener.window_steps > most_window_steps) {
     place.key("steps").reject(listener.window_steps,
                               fmt::format("from 1 to {}", most_window_steps));
@@ -179,10 +196,22 @@ void check_listener(const ListenerSpec& listener, const Place& place) {
 ListenerSpec read_listener(const Value& value, const Place& place) {
   const Fields fields(value, place, "a listener",
                       {"type", "patterns", "name", "exclude", "every", "start", "stop", "modes",
-                       "steps", "per", "extra", "index", "mask"});
+                       "steps", "per", "extra", "index", "mask", "queries"});
   ListenerSpec listener;
   fields.require("type", listener.type, read_type, "stats");
-  fields.require("patterns", listener.patterns, read_texts, "\"act/*\"");
+  if (listener.type == ListenerType::attention) {
+    listener.patterns = {"*"};
+    fields.read("patterns", listener.patterns, read_texts);
+    // Unlike other fields, null is not absent here: it is Python's None.
+    if (value.contains("queries")) {
+      listener.queries = read_queries(value["queries"], place.key("queries"));
+    }
+  } else {
+    fields.require("patterns", listener.patterns, read_texts, "\"act/*\"");
+    if (fields.read("queries", listener.queries, read_queries)) {
+      place.key("queries").fail("is for a listener of type attention.");
+    }
+  }
   fields.read("name", listener.name, read_text);
   fields.read("exclude", listener.exclude, read_texts);
   fields.read("every", listener.every, read_integer);
@@ -198,6 +227,8 @@ ListenerSpec read_listener(const Value& value, const Place& place) {
     place.key("steps").fail("is for a listener of type window. To skip steps, use `every`.");
   }
   if (listener.type == ListenerType::norm && listener.name.empty()) listener.name = "norm";
+  if (listener.type == ListenerType::attention && listener.name.empty())
+    listener.name = "attention";
   if (!listener.per.empty() && listener.name.empty()) listener.name = "per";
   check_listener(listener, place);
   return listener;
@@ -305,6 +336,9 @@ Value to_value(std::span<const ListenerSpec> listeners) {
     if (listener.stop) item["stop"] = *listener.stop;
     if (!listener.modes.empty()) item["modes"] = listener.modes;
     if (listener.type == ListenerType::window) item["steps"] = listener.window_steps;
+    if (listener.type == ListenerType::attention) {
+      item["queries"] = listener.queries ? Value(*listener.queries) : Value("all");
+    }
     if (!listener.per.empty()) item["per"] = listener.per;
     if (!listener.extra.empty()) item["extra"] = listener.extra;
     if (!listener.index.empty()) item["index"] = listener.index;

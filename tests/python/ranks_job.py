@@ -40,8 +40,11 @@ def new_optimizer(model):
 def open_run(path, **config):
     listeners = [
         tt.TensorListener(["param/*", "grad/*", "optim/*", "act/up", "act_grad/up"]),
-        tt.StatsListener(["param/*", "grad/*", "act/*"]),
+        tt.StatsListener(["param/*", "grad/*", "act/*", "op/*", "op_grad/*"]),
         tt.HistogramListener("grad/*"),
+        tt.StatsListener(["grad/*.weight", "act/up"], per=-1, extra="kurtosis", name="columns"),
+        tt.StatsListener("grad/*.weight", per=0, name="rows"),
+        tt.FingerprintListener("param/*", name="print"),
         tt.NormListener("grad/*", name="grad_norm"),
         tt.NormListener("act/up"),
     ]

@@ -92,6 +92,28 @@ def test_statistics_are_those_of_the_whole_and_count_replicas_once(runs, expecte
 
 
 @pytest.mark.parametrize("way", WAYS)
+def test_statistics_along_an_axis_and_fingerprints_are_those_of_the_whole(runs, expected, way):
+    run, tensors = tt.Reader(runs / way), expected[-1]
+
+    def last(name, stat):
+        return run.series(name, stat, rank="all")[1][-1]
+
+    for name in ("grad/up.weight", "grad/down.weight", "act/up"):
+        values = tensors[name]
+        assert last(f"columns/{name}", "std") == pytest.approx(values.std(0))
+        fourth = ((values - values.mean(0)) ** 4).mean(0) / values.var(0) ** 2
+        assert last(f"columns/{name}", "kurtosis") + 3 == pytest.approx(fourth, rel=1e-4)
+        if name != "act/up":
+            assert last(f"rows/{name}", "max") == pytest.approx(values.max(1))
+    for name in run.names("param/*"):
+        merged = run.fingerprint(f"print/{name}", 0, rank="all")
+        whole = tt.Reader(runs / "ddp").fingerprint(name, 0, rank=0)  # from the tensor itself
+        assert (merged.hash, merged.count) == (whole.hash, whole.count)
+        assert merged.norm == pytest.approx(np.linalg.norm(expected[0][name]), rel=1e-5)
+        assert merged.distance(whole) < 1e-5 * whole.norm
+
+
+@pytest.mark.parametrize("way", WAYS)
 def test_norms_are_those_of_the_whole(runs, expected, way):
     run, squares = tt.Reader(runs / way), 0
     for name in run.names("grad/*"):
@@ -103,6 +125,16 @@ def test_norms_are_those_of_the_whole(runs, expected, way):
     assert run.stats("grad_norm/__all__", 1, rank="all").max == pytest.approx(squares[1] ** 0.5)
     norms = [np.linalg.norm(tensors["act/up"]) for tensors in expected]
     assert run.series("norm/__all__", rank="all")[1] == pytest.approx(norms)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_operators_are_the_models_and_not_the_frameworks(runs, expected, way):
+    run = tt.Reader(runs / way)
+    linear = [f"op/{name}:linear" for name in ("down", "head", "up")]
+    assert run.names("op/*") == ["op/__root__:tanh", *linear]
+    assert_describes(run.stats("op/up:linear", 1, rank="all"), expected[1]["act/up"])
+    passed_back = run.load("act_grad/up", 1, rank=1).numpy()
+    assert_describes(run.stats("op_grad/__root__:tanh_backward", 1, rank=1), passed_back)
 
 
 def test_each_rank_stores_only_its_own_shard(runs, expected):

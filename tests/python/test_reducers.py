@@ -93,6 +93,31 @@ def test_a_longer_mask_gives_its_last_positions_and_is_sliced_along(one_step, st
     same(stored("last/act/__root__"), [output[:1, -1]])
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_only_the_calls_own_length_takes_a_masks_last_positions(
+    one_step, run_path, stored, same, compiled
+):
+    class Classifier(Tokens):
+        def forward(self, labels, input_ids, attention_mask):
+            hidden = super().forward(input_ids)
+            return {"tokens": hidden, "pooled": hidden[:, 0, :3], "last": hidden[:, -1:]}
+
+    model, labels = Classifier(), torch.ones(2, 3)
+    padded, cached = batch(5, 5, 2), batch(2, 2, 2)
+    cached["attention_mask"] = torch.tensor([[1, 1, 1, 1, 1], [0, 0, 0, 0, 1]])
+    with (
+        pytest.warns(tt.CaptureWarning, match=r"\[2, 3\], which does not begin like its mask"),
+        one_step(model, tt.TensorListener("act/__root__:*", mask=MASK)),
+    ):
+        run = torch.compile(model, backend="eager") if compiled else model
+        first, second = run(labels, **padded), run(labels[:, 0], **cached)
+    kept = padded["attention_mask"].bool(), cached["attention_mask"][:, 3:].bool()
+    same(stored("act/__root__:tokens"), [first["tokens"][kept[0]], second["tokens"][kept[1]]])
+    run = tt.Reader(run_path)
+    same(run.load("act/__root__:last", 0, call=1).tensor, second["last"][:, 0])
+    assert (run.names("*pooled"), run.status().dropped) == ([], 3)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [({"per": 2}, "no dimension 2"), ({"per": (1, -1)}, "twice"), ({"index": 7}, "no index 7")],

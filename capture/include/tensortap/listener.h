@@ -100,6 +100,11 @@ class Listener {
  protected:
   Listener(detail::ListenerType type, Patterns patterns, ListenerOptions options,
            std::int64_t window_steps = detail::ListenerSpec().window_steps);
+  /// For Python's AttentionListener.
+  void set_queries(std::optional<std::int64_t> queries) {
+    spec_.queries = queries;
+    detail::validate(spec_);
+  }
 
  private:
   friend class detail::Engine;

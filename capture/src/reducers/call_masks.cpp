@@ -5,6 +5,15 @@
 #include "tensortap/core/tensor_copy.h"
 
 namespace tensortap::detail {
+namespace {
+
+/// `input/<module>:`, or nothing for a name without parts, as C++ programs may choose.
+std::string_view caller_of(std::string_view input) noexcept {
+  const std::size_t colon = input.find(':');
+  return input.substr(0, colon == std::string_view::npos ? 0 : colon + 1);
+}
+
+}  // namespace
 
 CallMasks::OfStep& CallMasks::of_step(const Moment& moment) {
   OfStep& step = by_mode_[moment.mode];
@@ -38,6 +47,25 @@ void CallMasks::set(const Site& mask, const TensorView& values, const Moment& mo
   OfStep& step = of_step(moment);
   Masks masks = *step.latest;
   masks[&mask] = std::move(made);
+  step.latest = std::make_shared<Masks>(std::move(masks));
+}
+
+void CallMasks::note_input(std::string_view name, std::span<const std::int64_t> shape,
+                           const Moment& moment) {
+  const std::scoped_lock lock(mutex_);
+  OfStep& step = of_step(moment);
+  Masks masks = *step.latest;
+  for (auto& [site, mask] : masks) {
+    if (site->name == name) return;
+    const std::size_t rank = mask->shape.size();
+    if (caller_of(site->name) != caller_of(name) || rank == 0 || rank > shape.size() ||
+        !std::equal(mask->shape.begin(), mask->shape.end() - 1, shape.begin())) {
+      continue;
+    }
+    auto told = std::make_shared<PositionMask>(*mask);
+    told->input_lengths.push_back(shape[rank - 1]);
+    mask = std::move(told);
+  }
   step.latest = std::make_shared<Masks>(std::move(masks));
 }
 

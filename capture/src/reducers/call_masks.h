@@ -4,6 +4,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,6 +19,8 @@ namespace tensortap::detail {
 struct PositionMask {
   std::vector<std::int64_t> shape;
   std::vector<std::uint8_t> kept;  ///< row-major
+  /// What the call's other inputs have in place of its last extent.
+  std::vector<std::int64_t> input_lengths;
 };
 
 /// Remembers which masks each call of a step came with, since its backward may run after other
@@ -28,6 +32,7 @@ class CallMasks {
   /// Forgets the masks among a module's inputs. `inputs` is its `input/<module>`.
   void begin_call(const Site& inputs, const Moment& moment);
   void set(const Site& mask, const TensorView& values, const Moment& moment);
+  void note_input(std::string_view name, std::span<const std::int64_t> shape, const Moment& moment);
   /// This call of `site` belongs to the model call in progress.
   void note_call(const Site& site, std::uint32_t call, const Moment& moment);
 

@@ -39,15 +39,34 @@ std::vector<std::byte> with_zeros(const Source& sparse) {
   return dense;
 }
 
-/// The mask, expanded to a tensor of `shape`, if it covers the leading dimensions of one. Of a mask
-/// that is longer, that takes the last positions.
+/// Whether a tensor that is shorter than the mask has its last positions, and not classes or heads
+/// in their place. It does in cached generation, where the call's own inputs are as short.
+bool has_last_positions(const PositionMask& mask, Extents shape) {
+  const std::int64_t whole = mask.shape.back();
+  const std::int64_t length = shape[mask.shape.size() - 1];
+  if (std::ranges::count(mask.input_lengths, whole) == 0 &&
+      std::ranges::count(mask.input_lengths, length) != 0) {
+    return true;
+  }
+  // One position, as the logits of a prompt's last token, is safe if that hides nothing.
+  if (length != 1 || shape.size() == mask.shape.size()) return false;
+  const auto stride = static_cast<std::size_t>(whole);
+  for (std::size_t last = stride - 1; last < mask.kept.size(); last += stride) {
+    if (mask.kept[last] == 0) return false;
+  }
+  return true;
+}
+
+/// The mask, expanded to a tensor of `shape`, if it covers the leading dimensions of one.
 std::optional<IndexedView> laid_over(const PositionMask& mask, Extents shape) {
   const std::size_t rank = mask.shape.size();
   if (rank > shape.size()) return std::nullopt;
   IndexedView laid = BasicIndex().apply({mask.kept.data(), DType::boolean, mask.shape});
   for (std::size_t dim = 0; dim < rank; ++dim) {
     const std::int64_t surplus = mask.shape[dim] - shape[dim];
-    if (surplus < 0 || (surplus > 0 && dim + 1 < rank)) return std::nullopt;
+    if (surplus < 0 || (surplus > 0 && (dim + 1 < rank || !has_last_positions(mask, shape)))) {
+      return std::nullopt;
+    }
     if (surplus > 0 && !mask.kept.empty()) laid.data = mask.kept.data() + surplus;
   }
   laid.shape.assign(shape.begin(), shape.end());

@@ -51,7 +51,7 @@ void NameSurvey::end_step(const Plan& plan, const std::string& mode) {
   save();
   for (const ListenerSpec& listener : plan.listeners) {
     const bool is_peek = plan.peek != 0 && &listener == &plan.listeners.back();
-    if (listener == unasked_for || is_peek) continue;
+    if (listener == unasked_for || is_peek || listener.type == ListenerType::attention) continue;
     // Other modes may lack whole groups of names, such as gradients.
     const bool typical =
         listener.modes.empty() ? mode == "train" : listener.modes == std::vector{mode};

@@ -37,7 +37,13 @@ bool matches(const ListenerSpec& listener, std::string_view name) {
 
 }  // namespace
 
+bool measures_attention_of(const ListenerSpec& listener, std::string_view module) {
+  return listener.type == ListenerType::attention && glob_match_any(listener.patterns, module) &&
+         !glob_match_any(listener.exclude, module);
+}
+
 bool selects(const ListenerSpec& listener, std::string_view name) {
+  if (listener.type == ListenerType::attention) return false;
   if (!name.starts_with(call_prefix)) return matches(listener, name);
   // What `replay` needs of a module's call goes to the windows that take the module's inputs.
   if (listener.type != ListenerType::window || glob_match_any(listener.exclude, name)) return false;
@@ -48,6 +54,8 @@ bool selects(const ListenerSpec& listener, std::string_view name) {
 
 bool may_select(const ListenerSpec& listener, std::string_view prefix,
                 bool by_any_pattern) noexcept {
+  const bool of_attention = listener.type == ListenerType::attention;
+  if (of_attention || prefix == "attention/") return of_attention && prefix == "attention/";
   const std::string_view required = by_any_pattern ? "" : required_prefix(prefix);
   return std::ranges::any_of(listener.patterns, [&](std::string_view pattern) {
     const std::string_view literal = pattern.substr(0, pattern.find_first_of("*?["));

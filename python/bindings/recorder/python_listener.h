@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -14,8 +15,10 @@ namespace tensortap::bindings {
 class PythonListener final : public Listener {
  public:
   PythonListener(detail::ListenerType type, Patterns patterns, ListenerOptions options,
-                 std::int64_t window_steps)
-      : Listener(type, std::move(patterns), std::move(options), window_steps) {}
+                 std::int64_t window_steps, std::optional<std::int64_t> queries)
+      : Listener(type, std::move(patterns), std::move(options), window_steps) {
+    set_queries(queries);
+  }
 
   void on_step_begin(std::int64_t step) override;
   void on_tensor(std::string_view name, const TensorView& tensor) override;

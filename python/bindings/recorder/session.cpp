@@ -6,12 +6,14 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstdlib>
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -144,6 +146,7 @@ void bind_listener(nb::module_& module) {
       .value("norm", ListenerType::norm)
       .value("window", ListenerType::window)
       .value("fingerprint", ListenerType::fingerprint)
+      .value("attention", ListenerType::attention)
       .value("custom", ListenerType::custom);
   nb::class_<PythonListener>(module, "Listener")
       .def(
@@ -151,7 +154,8 @@ void bind_listener(nb::module_& module) {
           [](PythonListener* self, ListenerType type, Texts patterns, std::string name,
              Texts exclude, std::int64_t every, std::int64_t start,
              std::optional<std::int64_t> stop, Texts modes, std::string index, std::string mask,
-             std::vector<std::int64_t> per, Texts extra, std::int64_t steps) {
+             std::vector<std::int64_t> per, Texts extra, std::int64_t steps,
+             std::optional<std::int64_t> queries) {
             new (self) PythonListener(type, std::move(patterns),
                                       {.name = std::move(name),
                                        .exclude = std::move(exclude),
@@ -163,12 +167,13 @@ void bind_listener(nb::module_& module) {
                                        .extra = std::move(extra),
                                        .index = std::move(index),
                                        .mask = std::move(mask)},
-                                      steps);
+                                      steps, queries);
           },
           nb::arg("type"), nb::arg("patterns"), nb::arg("name"), nb::arg("exclude"),
           nb::arg("every"), nb::arg("start"), nb::arg("stop"), nb::arg("modes"), nb::arg("index"),
           nb::arg("mask"), nb::arg("per") = std::vector<std::int64_t>(), nb::arg("extra") = Texts(),
-          nb::arg("steps") = detail::ListenerSpec().window_steps)
+          nb::arg("steps") = detail::ListenerSpec().window_steps,
+          nb::arg("queries").none() = detail::ListenerSpec().queries)
       .def_static("call", &Listener::call)
       .def_rw("target", &PythonListener::target, nb::for_setter(nb::arg().none()))
       .def("log", [](PythonListener& self, const nb::bytes& name, nb::handle value) {
@@ -267,6 +272,25 @@ void bind_hooks(nb::class_<Session>& session) {
            [](Session& self) { return self.engine->router().is_discovery_step(); })
       .def("selection_token", [](Session& self) { return self.engine->router().selection_token(); })
       .def("mask_names", [](Session& self) { return self.engine->router().mask_names(); })
+      .def("note_input",
+           [](Session& self, const nb::bytes& name, const std::vector<std::int64_t>& shape) {
+             self.engine->note_input(text(name), shape);
+           })
+      .def("attention_requests",
+           [](Session& self, const nb::bytes& module) {
+             std::vector<std::tuple<std::string, std::optional<std::int64_t>, std::string>> found;
+             for (const auto& listener : self.engine->attention().listeners_of(text(module))) {
+               found.emplace_back(listener.name, listener.queries, listener.mask);
+             }
+             return found;
+           })
+      .def("drop_attention",
+           [](Session& self, const Site& site, std::string_view reducer, std::string_view why) {
+             const std::optional<Kind> kind = detail::parse_kind(reducer);
+             if (site.handle() != nullptr && kind) {
+               self.engine->attention().drop(*site.handle(), *kind, why);
+             }
+           })
       .def("prefix_is_due",
            [](Session& self, const nb::bytes& prefix) {
              return self.engine->router().prefix_is_due(text(prefix));

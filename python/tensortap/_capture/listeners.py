@@ -114,7 +114,7 @@ class Listener:
         given = zip(defaults.items(), values, strict=True)
         options = "".join(f", {key}={value!r}" for (key, usual), value in given if value != usual)
         options += "".join(
-            f", {key}={value!r}" for key, value in self._own_options.items() if value
+            f", {key}={value!r}" for key, value in self._own_options.items() if value != []
         )
         return f"{type(self).__name__}({patterns!r}{options})"
 
@@ -225,5 +225,42 @@ class WindowListener(Listener):
             stop=stop,
             modes=modes,
             index=index,
+            mask=mask,
+        )
+
+
+@final
+class AttentionListener(Listener):
+    """Stores `<name>/<module>:max_logit` and `:entropy`, with a value for each query head, wherever
+    a module calls scaled dot-product attention. The name defaults to `attention`.
+
+    `patterns` and `exclude` match the module's path. It looks at `queries` evenly spaced queries of
+    each sample, or at all with None.
+    """
+
+    _type = ListenerType.attention
+
+    def __init__(
+        self,
+        patterns: str | Iterable[str] = "*",
+        queries: int | None = 128,
+        *,
+        name: str | None = None,
+        exclude: str | Iterable[str] = (),
+        every: int = 1,
+        start: int = 0,
+        stop: int | None = None,
+        modes: str | Iterable[str] | None = None,
+        mask: str | None = None,
+    ) -> None:
+        self._own_options = {"queries": None if queries is None else as_integer(queries, "queries")}
+        super().__init__(
+            patterns,
+            name=name,
+            exclude=exclude,
+            every=every,
+            start=start,
+            stop=stop,
+            modes=modes,
             mask=mask,
         )

@@ -1,6 +1,7 @@
 """What a trainer calls. It joins `_capture` to `_torch`, which it loads on first need."""
 
 from tensortap._capture.listeners import (
+    AttentionListener,
     FingerprintListener,
     HistogramListener,
     Listener,
@@ -13,6 +14,7 @@ from tensortap._recorder.recorder import Recorder
 from tensortap._recorder.shortcuts import log, tap, watch
 
 __all__ = [
+    "AttentionListener",
     "FingerprintListener",
     "HistogramListener",
     "Listener",

@@ -17,6 +17,7 @@ from tensortap._torch import compat
 from tensortap._torch.eager.entries import EntryModule, entry_modules
 from tensortap._torch.eager.modules import ModuleHooks
 from tensortap._torch.eager.routing import router
+from tensortap._torch.operators.tracer import Tracer
 from tensortap._torch.sites import sites_of
 from tensortap._torch.state.model_state import ModelState
 from tensortap._torch.steps import optimizers
@@ -50,6 +51,7 @@ class Attachment:
         self._structure = Structure(model, "")
         self.state = ModelState(sites, self._structure)
         self._modules: dict[str, ModuleHooks] = {}
+        self._tracer = Tracer(sites)
         #: By id. Empty unless the model's calls begin its steps.
         self.entries: dict[int, EntryModule] = {}
         self._outermost_calls: OutermostCalls | None = None
@@ -132,6 +134,7 @@ class Attachment:
         if self._session.any_due():
             self._session.shield(self._refresh)  # the step must end whatever happens here
         self._depth -= 1
+        self._session.shield(self._tracer.end_step, not self._depth)
         self.state.end_step()
         if not self._discovered and self._session.is_discovery_step():
             self._report_missed_modules()
@@ -140,6 +143,7 @@ class Attachment:
         """Before a step begins inside this one."""
         self._wake()
         self.state.suspend_step()
+        self._tracer.suspend_step()
 
     def resume_step(self) -> None:
         """After a step that was nested in this one."""
@@ -154,6 +158,7 @@ class Attachment:
         self._undo.close()
 
     def _remove_hooks(self) -> None:
+        self._tracer.remove()
         for hooks in self._modules.values():
             hooks.remove()
 
@@ -167,15 +172,20 @@ class Attachment:
         selection = session.selection_token(), session.is_discovery_step()
         if self._structure.replicated and not router.by_hooks and selection != self._selection:
             self._hooks_current = False  # `tensortap set` or `peek` may have selected more
+        # A hook that is added during a call, as its step begins, would miss that call.
+        hooks_begin_steps = router.by_hooks and self._outermost_calls is not None
         if not self._hooks_current and (router.by_hooks or self._structure.replicated):
             self._hooks_current = True
             if router.by_hooks:
                 session.note_compiled()
             for hooks in self._modules.values():
                 hooks.use_hooks(every_entry=self._every_entry_hooked)
+            if hooks_begin_steps:
+                self._tracer.select(self._structure, at_every_step=True)
         if self._depth and selection != self._selection:
             self._selection = selection
             self.state.select(self._structure)
+            self._tracer.select(self._structure, at_every_step=hooks_begin_steps)
             for layer, inside in self._fused_layers:
                 layer.unfuse(not router.by_hooks and any(hooks.is_due() for hooks in inside))
 

@@ -37,6 +37,7 @@ class Sites:
         self._sites: dict[str, Site] = {}
         self._pairs: dict[str, SitePair] = {}
         self._input_pairs: dict[str, SitePair] = {}
+        self._operator_pairs: dict[str, SitePair] = {}
         self._leaf_hooks: list[RemovableHandle] = []
 
     def get(self, name: str) -> Site:
@@ -52,6 +53,13 @@ class Sites:
         """`input/<name>` with its gradient."""
         pairs = self._input_pairs
         return pairs.get(name) or pairs.setdefault(name, self._new_pair("input", name))
+
+    def operator_pair(self, name: str) -> SitePair:
+        """`op_grad/<name>`, which counts its own calls."""
+        if (pair := self._operator_pairs.get(name)) is None:
+            site, state = self.get(f"op_grad/{name}"), activations.PairState(self._leaf_hooks)
+            pair = self._operator_pairs[name] = SitePair(site, site, state)
+        return pair
 
     def _new_pair(self, kind: str, name: str) -> SitePair:
         value, gradient = self.get(f"{kind}/{name}"), self.get(f"{kind}_grad/{name}")
@@ -89,12 +97,23 @@ class Sites:
     def take_inputs(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         parts = input_parts(args, kwargs)
         self.begin_call(name)
-        if len(parts) > 1:  # a mask serves the other inputs too, so it goes first
-            parts.sort(
-                key=lambda part: not self.get(f"input/{name}{part[0]}").due_outputs() & WANT_MASK
-            )
+        masks: list[tuple[str, Tensor]] = []
+        others: list[tuple[str, Tensor]] = []
         for suffix, tensor in parts:
-            self.take_input(name + suffix, tensor)
+            is_mask = len(parts) > 1 and self.get(f"input/{name}{suffix}").due_outputs() & WANT_MASK
+            (masks if is_mask else others).append((name + suffix, tensor))
+        for mask in masks:  # which serves the other inputs too, so it goes first
+            self.take_input(*mask)
+        for other in others if masks else ():
+            self.note_length(*other)
+        for other in others:
+            self.take_input(*other)
+
+    def note_length(self, name: str, tensor: Tensor) -> None:
+        """Of an input that comes with a mask."""
+        if compat.autograd.graph_task_id() == -1 and not tensor.is_nested:
+            shape = compat.tensors.unwrap_tensor(tensor).shape
+            self.session.note_input(as_bytes(f"input/{name}"), shape)
 
     def begin_call(self, name: str) -> None:
         if compat.autograd.graph_task_id() == -1:  # or else it is recomputed

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string_view>
 #include <vector>
 
+#include "tensortap/capture/attention.h"
 #include "tensortap/capture/host.h"
 #include "tensortap/capture/router.h"
 #include "tensortap/capture/stepper.h"
@@ -18,7 +21,7 @@
 namespace tensortap::detail {
 
 /// What stands behind a Recorder and its hooks, which share it. It opens and closes the run and
-/// changes its settings; its three parts do the rest. Any thread may call any member.
+/// changes its settings; its parts do the rest. Any thread may call any member.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   static std::shared_ptr<Engine> open(const std::filesystem::path& path, const Listeners& listeners,
@@ -27,6 +30,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] Router& router() noexcept { return router_; }
   [[nodiscard]] Taker& taker() noexcept { return taker_; }
   [[nodiscard]] Stepper& stepper() noexcept { return stepper_; }
+  [[nodiscard]] Attention attention() noexcept { return {*routing_, *attempts_}; }
+
+  /// Tells the masks of a module's call, once they are taken, of another input of that call. Only
+  /// that shows whether a mask is longer than the call's sequence.
+  void note_input(std::string_view name, std::span<const std::int64_t> shape) noexcept;
 
   Value get(std::string_view key);
   void set(std::string_view key, const Value& value);

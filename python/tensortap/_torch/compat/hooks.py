@@ -18,6 +18,11 @@ class _HookTable:
     def __init__(self, table: Any) -> None:
         self.table = table
         self.ours: set[int] = set()
+        #: Those of ours that run between the user's and `forward`.
+        self.inner: set[int] = set()
+
+    def depth(self, key: int) -> int:
+        return 2 if key in self.inner else 0 if key in self.ours else 1
 
     def __call__(self, protocol: int) -> tuple[object, ...]:
         theirs = [item for item in self.table.items() if item[0] not in self.ours]
@@ -29,16 +34,11 @@ def _tables(module: nn.Module) -> Iterator[Any]:
     yield from (module._forward_pre_hooks, module._forward_pre_hooks_with_kwargs)
 
 
-def _ours_in(table: Any) -> set[int]:
-    hider = vars(table).get("__reduce_ex__")
-    return hider.ours if isinstance(hider, _HookTable) else set()
-
-
-def _put_ours_outermost(module: nn.Module) -> None:
+def _put_in_order(module: nn.Module) -> None:
     # Not with move_to_end, after which the compiler of PyTorch 2.8 mixes up a module's hooks.
-    for table, ours_last in ((module._forward_pre_hooks, False), (module._forward_hooks, True)):
-        if ours := _ours_in(table):
-            for key in [key for key in table if (key in ours) == ours_last]:
+    for table, outer_last in ((module._forward_pre_hooks, False), (module._forward_hooks, True)):
+        if isinstance(hider := vars(table).get("__reduce_ex__"), _HookTable):
+            for key in sorted(table, key=hider.depth, reverse=outer_last):
                 table[key] = table.pop(key)
 
 
@@ -46,7 +46,7 @@ def _keeping_the_order(register: Callable[..., object]) -> Callable[..., object]
     def register_inside_ours(module: nn.Module, /, *args: object, **kwargs: object) -> object:
         handle = register(module, *args, **kwargs)
         if not is_dynamo_compiling():
-            _put_ours_outermost(module)
+            _put_in_order(module)
         return handle
 
     return register_inside_ours
@@ -88,18 +88,21 @@ def _install(undo: ExitStack) -> None:
 _patches = Shared(_install)
 
 
-def adopt(module: nn.Module, handle: RemovableHandle) -> Callable[[], None]:
+def adopt(module: nn.Module, handle: RemovableHandle, inner: bool = False) -> Callable[[], None]:
     """Makes a forward hook one of ours. Returns what removes it."""
     release = _patches.acquire()
     tables = [table for table in _tables(module) if handle.id in table]
     for table in tables:
         vars(table).setdefault("__reduce_ex__", _HookTable(table)).ours.add(handle.id)
-    _put_ours_outermost(module)
+        if inner:
+            table.__reduce_ex__.inner.add(handle.id)
+    _put_in_order(module)
 
     def remove() -> None:
         handle.remove()
         for table in tables:
             table.__reduce_ex__.ours.discard(handle.id)
+            table.__reduce_ex__.inner.discard(handle.id)
             if not table.__reduce_ex__.ours:
                 del table.__reduce_ex__
         release()

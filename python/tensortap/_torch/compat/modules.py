@@ -35,6 +35,11 @@ def is_built(module: nn.Module) -> bool:
     return "_modules" in vars(module)
 
 
+def is_compiled(module: nn.Module) -> bool:
+    """Whether `torch.compile` has returned it, or its `compile` has been called."""
+    return type(module).__name__ == "OptimizedModule" or vars(module).get(STAND_IN) is not None
+
+
 def can_intercept() -> bool:
     return STAND_IN in vars(nn.Module) and hasattr(nn.Module, "_call_impl")
 

@@ -1,7 +1,7 @@
 """Tensor subclasses and wrappers, and the modes that see their operators."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -40,10 +40,23 @@ without_autocast: Callable[[], AbstractContextManager[object]] = or_else(
 )
 
 
-#: Hides Torch ops from dispatch modes, while tensor subclasses go on working.
-without_modes: Callable[[], AbstractContextManager[object]] = or_else(
+_without_dispatch_modes = or_else(
     "utils._python_dispatch._disable_current_modes", nullcontext, _SEEN
 )
+_without_last_function_mode = or_else("overrides._pop_mode_temporarily", nullcontext, _SEEN)
+#: This thread's TorchFunctionModes that are in force, the latest last.
+function_modes: Any = or_else(
+    "overrides._get_current_function_mode_stack", None, "op/*, op_grad/* and attention are missing"
+)
+
+
+@contextmanager
+def without_modes() -> Iterator[None]:
+    """Hides Torch ops from every mode, while tensor subclasses go on working."""
+    with _without_dispatch_modes(), ExitStack() as hidden:
+        for _ in function_modes() if function_modes else ():
+            hidden.enter_context(_without_last_function_mode())
+        yield
 
 
 def unwrap_tensor(

@@ -25,6 +25,8 @@ _handle_owners: dict[int, Any] = {}
 _NO_CALL = (0, 0)
 #: In place of an input's suffix: the module's call begins.
 CALL_BEGINS = "("
+#: Before an input's suffix: only its length is wanted, for the call's mask.
+LENGTH_OF = "#"
 
 
 def new_handle(owner: object) -> Tensor:
@@ -100,6 +102,9 @@ def _run_input(tensor: Tensor, handle: Tensor, name: str) -> None:
     if name == CALL_BEGINS:
         if found := locate(handle, ""):
             found[0].begin_call(found[1])
+    elif name.startswith(LENGTH_OF):
+        if found := locate(handle, name.removeprefix(LENGTH_OF)):
+            found[0].session.shield(found[0].note_length, found[1], tensor)
     elif found := locate(handle, name):
         found[0].session.shield(found[0].take_input, found[1], tensor)
 

@@ -52,12 +52,16 @@ class _InputHook(_Hook):
         parts = input_parts(args, kwargs)
         if self.masks:
             compiled.trace_input(self.handle, operators.CALL_BEGINS, self.handle)
-            masks = [part for part in parts if part[0] in self.masks]
-            parts = masks + [part for part in parts if part[0] not in self.masks]
+            for suffix, tensor in parts:
+                if suffix in self.masks:
+                    compiled.trace_input(self.handle, suffix, tensor)
+            for suffix, tensor in parts:
+                if suffix not in self.masks:
+                    compiled.trace_input(self.handle, operators.LENGTH_OF + suffix, tensor)
         for suffix, tensor in parts:
             if (self.part_gradients if suffix else self.lone_gradient) and tensor.requires_grad:
                 compiled.trace_input_gradient(self.handle, suffix)
-            if self.part_values if suffix else self.lone_value:
+            if suffix not in self.masks and (self.part_values if suffix else self.lone_value):
                 compiled.trace_input(self.handle, suffix, tensor)
 
 

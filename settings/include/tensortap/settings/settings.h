@@ -20,6 +20,7 @@ enum class ListenerType : std::uint8_t {
   norm,
   window,
   fingerprint,
+  attention,
   custom
 };
 
@@ -38,6 +39,7 @@ struct ListenerSpec {
   std::vector<std::string> extra{};  ///< further statistics
   std::string index{};               ///< a BasicIndex
   std::string mask{};                ///< the name of an input, or empty for none
+  std::optional<std::int64_t> queries = 128;  ///< of attention, or nothing for all
 
   bool operator==(const ListenerSpec&) const = default;
 };

@@ -1,0 +1,1 @@
+"""Looks inside a module's forward: `op/*`, `op_grad/*` and `attention/*`."""
