@@ -58,6 +58,14 @@ def test_ls_lists_each_name_and_kind(run):
     assert len(report("ls", run, "--mode", "validate")) == 3
 
 
+def test_ls_takes_the_kind_of_any_reducer(tmp_path):
+    listeners = [tt.StatsListener("*", per=0), tt.FingerprintListener("*")]
+    with open_recorder(tmp_path, listeners) as recorder, recorder.step():
+        tt.tap("fc", torch.ones(2, 3))
+    for kind, name in ("axis_stats", "per/act/fc"), ("fingerprint", "act/fc"):
+        assert [row["name"] for row in report("ls", tmp_path, "--kind", kind)] == [name]
+
+
 def test_sparse_tensors_and_histograms_are_shown(tmp_path):
     listeners = [tt.TensorListener("*"), tt.HistogramListener("*")]
     with open_recorder(tmp_path, listeners) as recorder, recorder.step(0):

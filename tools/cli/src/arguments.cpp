@@ -10,6 +10,7 @@
 
 #include "commands.h"
 #include "python_commands.h"
+#include "tensortap/core/reducer.h"
 #include "tensortap/core/text.h"
 #include "terminal.h"
 #include "whole_number.h"
@@ -44,8 +45,10 @@ void add_selection(CLI::App& command, Options& options) {
   const auto parse_kind = [&options](const std::string& text) {
     options.query.kind = detail::parse_kind(text);
   };
+  std::vector<std::string> kinds{std::string(to_string(Kind::tensor))};
+  for (const detail::Reducer* reducer : detail::reducers()) kinds.emplace_back(reducer->name);
   command.add_option_function<std::string>("--kind", parse_kind, "Only records of this kind")
-      ->check(CLI::IsMember({"tensor", "stats", "histogram"}));
+      ->check(CLI::IsMember(kinds));
   add_query(command, options.query);
 }
 
