@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import numpy as np
 import pytest
@@ -80,7 +80,7 @@ def test_a_record_says_what_it_is(run):
     assert (record.shape, record.lossy, record.stats, record.histogram) == ((), False, None, None)
     assert record.numpy() == record.tensor.item() == 9
     assert record.seq > run.load("loss", 3).seq
-    assert 0 <= (datetime.now(UTC) - record.utctime).total_seconds() < 3600
+    assert 0 <= (datetime.now(timezone.utc) - record.utctime).total_seconds() < 3600
     assert record.utctime.microsecond == record.ns_since_epoch // 1000 % 10**6
 
 

@@ -142,15 +142,20 @@ class Recording:
     def scoped(self, overrides: Mapping[str, Any]) -> Iterator[None]:
         if not isinstance(overrides, Mapping):
             raise arguments.wrong_type("overrides", "a mapping", overrides)
-        scope = self.session.scoped(arguments.as_json(overrides, "overrides"))
+        with self.changing_settings():
+            scope = self.session.scoped(arguments.as_json(overrides, "overrides"))
         try:
-            self.settings_changed()
             yield
         finally:
-            scope.end()
-            self.settings_changed()
+            with self.changing_settings():
+                scope.end()
 
-    def settings_changed(self) -> None:
+    @contextmanager
+    def changing_settings(self) -> Iterator[None]:
+        """Gradients that are yet to be taken belong to the settings so far."""
+        if self.steps and self.model is not None:
+            self.session.shield(self.model.suspend_step)
+        yield
         if self.model is not None:
             self.session.shield(self.model.settings_changed)
 

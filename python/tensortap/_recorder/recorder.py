@@ -123,8 +123,8 @@ class Recorder:
 
     def set(self, key: str, value: object) -> None:
         """Changes a setting, from the next step on or, inside one, at once."""
-        self._session.set(arguments.as_bytes(key, "key"), arguments.as_json(value, "The value"))
-        self._recording.settings_changed()
+        with self._recording.changing_settings():
+            self._session.set(arguments.as_bytes(key, "key"), arguments.as_json(value, "The value"))
 
     def scoped(self, overrides: Mapping[str, Any]) -> AbstractContextManager[None]:
         """A context manager that changes settings and restores them on exit."""

@@ -41,7 +41,7 @@ def gradient_norm(viewer: Overviewer, scope: Scope, buckets: int) -> tuple[Outli
 def smoothed(
     steps: NDArray[np.int64], values: NDArray[np.float64], strength: float, points: int
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """Means of the finite values around some steps. At a strength of 1 each spans a fifth of all."""
+    """Means of the finite values around some steps. At strength 1 each spans a fifth of all."""
     finite = np.isfinite(values)
     steps, values = steps[finite], values[finite]
     places = np.unique(np.linspace(0, len(steps) - 1, min(points, len(steps))).astype(np.int64))
