@@ -6,8 +6,8 @@ import secrets
 from contextlib import suppress
 from urllib.parse import urlencode
 
+from tensortap._extras import require
 from tensortap._terminal import DONE, Parser, note, whole_number
-from tensortap._views.extras import require
 
 
 def main(argv: list[str]) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tensortap import _reader_ext
 from tensortap._errors import BadValueError
+from tensortap._extras import require
 from tensortap._reading.arguments import KINDS, Rank, as_query, as_step, as_text
 from tensortap._reading.reader import Reader
 
@@ -49,6 +50,7 @@ class Comparison(Report):
 
     def to_pandas(self) -> "DataFrame":
         """A row for each pair that was compared, with the fields of `errors`."""
+        require("`to_pandas`", "notebook", "pandas")
         import pandas as pd
 
         def texts(column: str, by_code: list[str]) -> Any:

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensortap._errors import BadValueError
+from tensortap._extras import require
 from tensortap._reading import reader
 from tensortap._reading.arguments import Rank, as_count, as_size, as_text
 from tensortap._reading.row_layout import find_rows
 from tensortap._reading.scope import Scope
-from tensortap._views.extras import require
 
 if TYPE_CHECKING:
     import dask.array

@@ -143,7 +143,7 @@ std::vector<std::string> troubles(const Status& status, std::string_view run) {
           rank.rank, detail::format_duration(std::chrono::floor<std::chrono::seconds>(silence))));
     }
     if (!rank.problem.empty()) {
-      lines.push_back(fmt::format("Rank {} cannot store: {}", rank.rank, rank.problem));
+      lines.push_back(fmt::format("Rank {}: {}", rank.rank, rank.problem));
     }
   }
   return lines;
