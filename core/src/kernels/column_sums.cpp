@@ -74,6 +74,13 @@ HWY_INLINE bool is_in_range(D d, hn::Vec<D> squares, hn::Mask<D> is_constant) {
 template <typename D>
 struct TileSums {
   hn::Vec<D> origin, sum, squares, low, high, zeros;
+
+  /// To the sum and the squares.
+  HWY_INLINE void add(hn::Vec<D> value) {
+    const auto offset = value - origin;
+    sum = sum + offset;
+    squares = hn::MulAdd(offset, offset, squares);
+  }
 };
 
 template <DType Type, typename D>
@@ -92,9 +99,7 @@ HWY_INLINE bool sum_tile(D d, const Strip& strip, hn::Vec<D> origin, TileSums<D>
   for (std::size_t i = 0; i < strip.rows * strip.stride; i += strip.stride) {
     strip.prefetch<Type>(i);
     const auto value = load_as<Type>(d, strip.data, i);
-    const auto offset = value - origin;
-    tile.sum = tile.sum + offset;
-    tile.squares = hn::MulAdd(offset, offset, tile.squares);
+    tile.add(value);
     tile.low = hn::Min(tile.low, value);
     tile.high = hn::Max(tile.high, value);
     tile.zeros = hn::IfThenElse(hn::Eq(value, zero), tile.zeros + hn::Set(d, 1), tile.zeros);
@@ -132,22 +137,63 @@ struct WideStats {
 #if HWY_TARGET == HWY_SCALAR
 template <DType Type>
 using HalfStats = WideStats<Type>;
+using FloatStats = WideStats<DType::float32>;
 #else
+using Narrow = hn::ScalableTag<float>;
+
+template <bool Upper>
+HWY_INLINE Doubles widen_half(hn::Vec<Narrow> floats) {
+  const hn::Half<Narrow> half;
+  return hn::PromoteTo(Wide(), Upper ? hn::UpperHalf(half, floats) : hn::LowerHalf(half, floats));
+}
+
+/// The sums of WideStats for twice the columns, whose extremes and zeros need no widening. Each
+/// cache line is then read once, which matters since a tile's rows may evict each other.
+struct FloatStats {
+  static constexpr DType type = DType::float32;
+  static constexpr std::size_t lanes = hn::MaxLanes(Narrow());
+
+  static HWY_INLINE bool add(const Strip& strip, const Fields& left_fields) {
+    const Narrow d;
+    const Fields right_fields{left_fields.first + (lanes / 2), left_fields.stride};
+    auto low = load_values<type>(d, strip.data, 0);
+    auto high = low;
+    auto zeros = hn::Zero(d);
+    const auto start = [](Doubles origin) HWY_ATTR {
+      const auto zero = hn::Zero(Wide());
+      return TileSums<Wide>{origin, zero, zero, zero, zero, zero};
+    };
+    auto left = start(left_fields.get_or(ColumnSums::origin, widen_half<false>(low)));
+    auto right = start(right_fields.get_or(ColumnSums::origin, widen_half<true>(low)));
+    for (std::size_t i = 0; i < strip.rows * strip.stride; i += strip.stride) {
+      strip.prefetch<type>(i);
+      const auto value = load_values<type>(d, strip.data, i);
+      low = hn::Min(low, value);
+      high = hn::Max(high, value);
+      zeros = hn::IfThenElse(hn::Eq(value, hn::Zero(d)), zeros + hn::Set(d, 1), zeros);
+      left.add(load_doubles<type>(strip.data, i));
+      right.add(load_doubles<type>(strip.data, i + (lanes / 2)));
+    }
+    // In double precision, the square of a finite float neither overflows nor vanishes.
+    if (!hn::AllTrue(Wide(), hn::IsFinite(left.squares + right.squares))) return false;
+    commit({left.origin, left.sum, left.squares, widen_half<false>(low), widen_half<false>(high),
+            widen_half<false>(zeros)},
+           strip.rows, left_fields);
+    commit({right.origin, right.sum, right.squares, widen_half<true>(low), widen_half<true>(high),
+            widen_half<true>(zeros)},
+           strip.rows, right_fields);
+    return true;
+  }
+};
+
 /// Widening each 16-bit float to a double takes longer than all the rest, so a tile is summed in
 /// single precision, relative to its own first row, and only its sums are widened.
 template <DType Type>
 struct HalfStats {
-  using Narrow = hn::ScalableTag<float>;
   static constexpr std::size_t lanes = hn::MaxLanes(Narrow());
 
   template <bool Upper>
-  static HWY_INLINE Doubles widen_half(hn::Vec<Narrow> floats) {
-    const hn::Half<Narrow> half;
-    return hn::PromoteTo(Wide(), Upper ? hn::UpperHalf(half, floats) : hn::LowerHalf(half, floats));
-  }
-
-  template <bool Upper>
-  static HWY_INLINE TileSums<Wide> widen_half(const TileSums<Narrow>& tile) {
+  static HWY_INLINE TileSums<Wide> widen(const TileSums<Narrow>& tile) {
     return {widen_half<Upper>(tile.origin),  widen_half<Upper>(tile.sum),
             widen_half<Upper>(tile.squares), widen_half<Upper>(tile.low),
             widen_half<Upper>(tile.high),    widen_half<Upper>(tile.zeros)};
@@ -157,8 +203,8 @@ struct HalfStats {
     const Narrow d;
     TileSums<Narrow> tile;
     if (!sum_tile<Type>(d, strip, load_values<Type>(d, strip.data, 0), tile)) return false;
-    commit(widen_half<false>(tile), strip.rows, fields);
-    commit(widen_half<true>(tile), strip.rows, {fields.first + (lanes / 2), fields.stride});
+    commit(widen<false>(tile), strip.rows, fields);
+    commit(widen<true>(tile), strip.rows, {fields.first + (lanes / 2), fields.stride});
     return true;
   }
 };
@@ -232,7 +278,8 @@ void add_tiles(const ValueRows& given, Fields fields, std::vector<Tile>& left_ou
 void add_rows(const ValueRows& rows, ColumnSums::Set set, double* first, std::size_t stride,
               std::vector<Tile>& left_out) {
   with_type(rows.values.dtype, [&]<DType Type>() {
-    using StatsKernel = std::conditional_t<is_half<Type>, HalfStats<Type>, WideStats<Type>>;
+    using FullStats = std::conditional_t<Type == DType::float32, FloatStats, WideStats<Type>>;
+    using StatsKernel = std::conditional_t<is_half<Type>, HalfStats<Type>, FullStats>;
     if (set == ColumnSums::Set::for_stats) {
       add_tiles<StatsKernel>(rows, {first, stride}, left_out);
     } else {
