@@ -16,7 +16,7 @@ class Figure:
     samples: list[float] = field(default_factory=list)
     """One for each round. None at all if it could not run, and then `note` says why."""
     target: str = ""
-    """The key in `targets.TARGETS` that it is held to."""
+    """The key in `targets.TARGETS` that it is held to. In "measures", that also words its row."""
     group: str = ""
     note: str = ""
 

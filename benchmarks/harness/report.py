@@ -13,7 +13,7 @@ TABLES = {
     "defaults": ("workload", "", ""),
     "peers": ("job", "way", "MLP step"),
     "gpt": ("job", "way", "GPT step"),
-    "targets": ("", "measure", "measured"),
+    "measures": ("", "measure", "measured"),
     "kernels": ("speed", "tensor", "measured"),
     "memory": ("job", "process", "beyond the ring"),
     "growth": ("job", "measure", "ratio"),
@@ -50,7 +50,7 @@ def _cell(figure: Figure) -> str:
 
 
 def _label(figure: Figure) -> str:
-    if figure.table != "targets":
+    if figure.table != "measures":
         return figure.label
     return ", ".join(filter(None, (TARGETS[figure.target].measure, figure.label)))
 

@@ -18,9 +18,10 @@ BY_NAME = {
     "growth": "ten times the steps, names and size; producer threads; a live reader",
     "ranks": "opening and querying a run of 512 ranks, against one of 64",
     "parquet": "exporting and comparing ten million statistics records, against pyarrow alone",
+    "harvest": "one token of a large tensor, and shuffled rows against a memory map",
     "operators": "statistics of op/* on Llama, against a TorchDispatchMode with Torch ops",
     "models": "the default listeners on distilgpt2 and resnet18, eager and compiled",
-    "compression": "ratio, speed and error of each format on distilgpt2's activations",
+    "compression": "ratio, speed and error of each format; ZipNN; the disk for a record",
 }
 ALL = DEFAULT | BY_NAME
 NEED_PEER_PACKAGES = {"compression", "defaults", "peers", "series"}

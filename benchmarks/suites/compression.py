@@ -134,13 +134,13 @@ def _against_zipnn(bench: Bench) -> Iterator[Figure]:
         pairs = pair(theirs, ours, bench.rounds(7))
     except ImportError as error:
         for target in ("zipnn_ratio", "zipnn_speed"):
-            yield Figure("targets", "", target=target, note=str(error))
+            yield Figure("measures", "", target=target, note=str(error))
         return
     ratio = [theirs.disk_bytes / ours.disk_bytes]
     smaller = f"{size / ours.disk_bytes:.3f}x smaller"
-    yield Figure("targets", smaller, samples=ratio, target="zipnn_ratio")
+    yield Figure("measures", smaller, samples=ratio, target="zipnn_ratio")
     speed = f"{median(per(size / 1e9, pairs.seconds)):.2f} GB/s"
-    yield Figure("targets", speed, samples=pairs.speed_ratios, target="zipnn_speed")
+    yield Figure("measures", speed, samples=pairs.speed_ratios, target="zipnn_speed")
 
 
 def _bytes_for_a_record(bench: Bench, dtype: torch.dtype) -> Figure:
@@ -155,7 +155,7 @@ def _bytes_for_a_record(bench: Bench, dtype: torch.dtype) -> Figure:
         reader = tt.Reader(run)
         records = sum(1 for _ in reader.follow(from_start=True, kind="stats"))
         label = f"{str(dtype).removeprefix('torch.')}, {records:,} records"
-        return Figure("targets", label, "bytes", [_disk_bytes(run) / records], "disk_per_record")
+        return Figure("measures", label, "bytes", [_disk_bytes(run) / records], "disk_per_record")
 
 
 def run(bench: Bench) -> Iterator[Figure]:

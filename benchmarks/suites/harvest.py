@@ -41,7 +41,7 @@ def _one_token(bench: Bench) -> Iterator[Figure]:
         token = partial(load, index=np.s_[3, 17])
         checks.require(np.array_equal(token().numpy(), hidden[3, 17]), "another token came")
         pairs = pair(partial(timed, load), partial(timed, token), bench.rounds(21))
-    yield Figure("targets", "", samples=pairs.speed_ratios, target="read_token")
+    yield Figure("measures", "", samples=pairs.speed_ratios, target="read_token")
 
 
 def _cold(files: list[Path], action: partial[None]) -> float:
@@ -91,8 +91,8 @@ def _shuffled_rows(bench: Bench) -> Iterator[Figure]:
         in_order = partial(_read_in_order, files)
         cold = pair(partial(_cold, files, in_order), partial(_cold, files, ours), bench.rounds(5))
     label = f"{count * WIDTH * 4 / 2**30:.2g} GiB"
-    yield Figure("targets", label, samples=cached.speed_ratios, target="rows_cached")
-    yield Figure("targets", label, samples=cold.speed_ratios, target="rows_cold")
+    yield Figure("measures", label, samples=cached.speed_ratios, target="rows_cached")
+    yield Figure("measures", label, samples=cold.speed_ratios, target="rows_cold")
     gigabytes = count * WIDTH * 4 / 1e9
     yield Figure("limits", "reading a run's files cold", "GB/s", per(gigabytes, cold.baseline))
 

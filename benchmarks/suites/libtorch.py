@@ -36,5 +36,5 @@ def run(bench: Bench) -> Iterator[Figure]:
         for number, tensors in Reference(trainer).advance(total).items():
             stored = {name: reader.load(name, number).tensor for name in reader.names()}
             checks.check_tensors(stored, {name: tensors[name] for name in names})
-    yield Figure("targets", "", samples=pairs.time_ratios, target="mlp_cpp")
+    yield Figure("measures", "", samples=pairs.time_ratios, target="mlp_cpp")
     yield step_time("MLP step from C++", [pairs], steps)

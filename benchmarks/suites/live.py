@@ -42,5 +42,5 @@ def run(bench: Bench) -> Iterator[Figure]:
             delays = [_p99_milliseconds(producer, count) for _ in range(bench.rounds(7))]
             writer = usage.writer_pid(producer.run)
             idle = [_idle_percent(writer, seconds) for _ in range(bench.rounds(5))]
-    yield Figure("targets", "", "ms", delays, "visible")
-    yield Figure("targets", "", "%", idle, "idle_writer")
+    yield Figure("measures", "", "ms", delays, "visible")
+    yield Figure("measures", "", "%", idle, "idle_writer")

@@ -69,7 +69,7 @@ def run(bench: Bench) -> Iterator[Figure]:
         taken = reader.status().stored // (rounds + 2)
     added = {key: [ratio - 1 for ratio in each.time_ratios] for key, each in pairs.items()}
     yield Figure(
-        "targets",
+        "measures",
         "Llama",
         samples=[each / median(added["theirs"]) for each in added["ours"]],
         target="operators",

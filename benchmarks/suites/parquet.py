@@ -1,4 +1,4 @@
-"""`to_pandas`, a Parquet export and a `diff` of ten million statistics records, against pyarrow alone.
+"""`to_pandas`, a Parquet export and a `diff` of ten million statistics records, against pyarrow.
 
 pyarrow writes the table that the export gave, with its default settings, and reads it back.
 `diff` compares the run with itself, so it reads the records twice.
@@ -65,5 +65,5 @@ def run(bench: Bench) -> Iterator[Figure]:
         )
     label = f"{NAMES * steps / 1e6:.3g} million records"
     for target, pairs in found.items():
-        yield Figure("targets", label, samples=pairs.time_ratios, target=target)
+        yield Figure("measures", label, samples=pairs.time_ratios, target=target)
     yield Figure("limits", "pyarrow writing and reading the table", "s", found["parquet"].baseline)

@@ -68,6 +68,6 @@ def run(bench: Bench) -> Iterator[Figure]:
         pairs = pair(
             partial(_open_and_load, short), partial(_open_and_load, long), bench.rounds(15)
         )
-    yield Figure("targets", "", samples=pairs.time_ratios, target="open_load")
+    yield Figure("measures", "", samples=pairs.time_ratios, target="open_load")
     for size in bench.size((4 * MIB, 16 * MIB, 64 * MIB), (16 * MIB,)):
         yield from _large(bench, size)

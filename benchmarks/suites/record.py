@@ -26,5 +26,5 @@ def run(bench: Bench) -> Iterator[Figure]:
     # The interval around a call includes one clock read of the stopwatch's own.
     for target, times in (("record_median", pairs.seconds), ("record_tail", tails[1:])):
         reads = [time / clock - 1 for time, clock in zip(times, pairs.baseline, strict=True)]
-        yield Figure("targets", "", "clock reads", reads, target)
+        yield Figure("measures", "", "clock reads", reads, target)
     yield Figure("limits", "reading the clock", "ns", [1e9 * each for each in pairs.baseline])

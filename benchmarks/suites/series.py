@@ -64,7 +64,7 @@ def run(bench: Bench) -> Iterator[Figure]:
         try:
             event_steps, event_records = _write_events(events, period)
         except ImportError as error:
-            yield Figure("targets", "", target="series_speed", note=str(error))
+            yield Figure("measures", "", target="series_speed", note=str(error))
             seconds = [_load_curve(producer.run, steps) for _ in range(rounds + 1)][1:]
         else:
             pairs = pair(
@@ -72,6 +72,6 @@ def run(bench: Bench) -> Iterator[Figure]:
                 lambda: _load_curve(producer.run, steps),
                 rounds,
             )
-            yield Figure("targets", label, samples=pairs.speed_ratios, target="series_speed")
+            yield Figure("measures", label, samples=pairs.speed_ratios, target="series_speed")
             seconds = pairs.seconds
-    yield Figure("targets", label, "ms", [1e3 * each for each in seconds], "series_time")
+    yield Figure("measures", label, "ms", [1e3 * each for each in seconds], "series_time")

@@ -52,7 +52,7 @@ def _large(bench: Bench, folder: Path) -> Iterator[Figure]:
         pairs = pair(
             lambda: _write_raw(folder / "raw", data, steps * NAMES), store, bench.rounds(9)
         )
-    yield Figure("targets", "", samples=pairs.speed_ratios, target="store_large")
+    yield Figure("measures", "", samples=pairs.speed_ratios, target="store_large")
     speeds = per(steps * NAMES * MIB / 1e9, pairs.baseline)
     yield Figure("limits", "buffered `write` of 1 MiB", "GB/s", speeds)
 
@@ -66,7 +66,7 @@ def _small(bench: Bench, folder: Path) -> Iterator[Figure]:
             lambda: producer.store(steps) / (steps * NAMES),
             bench.rounds(9),
         )
-    yield Figure("targets", "", samples=pairs.speed_ratios, target="store_small")
+    yield Figure("measures", "", samples=pairs.speed_ratios, target="store_small")
     yield Figure("limits", "h5py datasets of 64 bytes", "thousand/s", per(1e-3, pairs.baseline))
 
 
