@@ -1,15 +1,7 @@
 # The check of the GPU paths. Sourced by ./dev.
 
-# Triton's interpreter runs the kernel on the CPU.
-provide_triton() {
-  python -c 'import importlib.util as u; exit(not u.find_spec("triton"))' ||
-    once "$root/.dev/triton.txt" "$root/requirements/triton.txt" \
-      python -m pip install --quiet --root-user-action ignore --no-deps --no-compile --upgrade \
-      --target "$root/.dev/triton" --requirement "$root/requirements/triton.txt" >&2
-}
-
 # A GPU machine may have no network, so this builds nothing there: it unpacks a wheel beside that
-# machine's own PyTorch. A rehearsal without a wheel uses the development build.
+# machine's own PyTorch. A rehearsal uses the development build, and its stand-in for the driver.
 gpu_check() {
   local wheel='' rehearse='' options=() python=${PYTHON:-python3} candidate
   while (($#)); do
@@ -20,16 +12,17 @@ gpu_check() {
     esac
     shift
   done
-  if [[ $rehearse && -z $wheel ]]; then
+  if [[ $rehearse ]]; then
+    [[ -z $wheel ]] || die "--rehearse checks the development build, so leave out --wheel."
+    install_for_tests
     enter_environment
-    provide_triton
-    build tensortap_python
+    build tensortap_python cuda_stand_in
     exec python "$root/tests/gpu/check.py" "${options[@]}"
   fi
 
   "$python" -c 'import importlib.util as u; exit(not u.find_spec("torch"))' ||
     die "$python has no PyTorch. Set PYTHON to one that sees a GPU, or add --rehearse."
-  [[ $rehearse ]] || "$python" -c 'import torch; exit(not torch.cuda.is_available())' ||
+  "$python" -c 'import torch; exit(not torch.cuda.is_available())' ||
     die "the PyTorch of $python sees no GPU, so nothing was checked. --rehearse runs on the CPU."
   if [[ -z $wheel ]]; then
     for candidate in "$root"/dist/tensortap-*.whl; do

@@ -41,8 +41,7 @@ test_python() {
   if ! command -v chromedriver >/dev/null && grep -qsx ID=debian /etc/os-release; then
     apt_install chromium chromium-driver
   fi
-  provide_triton
-  build tensortap_python pattern_trainer
+  build tensortap_python pattern_trainer cuda_stand_in
   run_pytest ${CI:+--fail-skips} "$@"
 }
 

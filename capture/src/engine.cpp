@@ -83,8 +83,7 @@ std::filesystem::path Engine::attempt_folder() const {
 
 bool Engine::flush() noexcept {
   if (!attempts_->is_open()) return true;
-  Attempt& attempt = attempts_->current();
-  return !attempt.devices.paused() && attempt.sender.back_pressure().flush(attempts_->patience());
+  return attempts_->current().sender.back_pressure().flush(attempts_->patience());
 }
 
 Value Engine::get(std::string_view key) {

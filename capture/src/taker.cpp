@@ -71,7 +71,9 @@ Outcome Taker::take_source(Site& site, const Source& source, const Moment& momen
 }
 
 void Taker::prepare_and_take(Site& site, Take take, const std::function<void()>& work) {
-  if (!attempts_.is_open() || !routing_.steps.plan().max_overhead) return work();
+  if (!attempts_.is_open() || !routing_.steps.plan().max_overhead || routing_.graph != nullptr) {
+    return work();
+  }
   attempts_.current().budget.prepare_and_take(site, take, work);
 }
 

@@ -6,7 +6,6 @@ from torch import Tensor
 from torch.nn import Module
 
 from tensortap._torch.eager.activations import PairState
-from tensortap._torch.gpu.devices import CopyEngine
 from tensortap._torch.tensors import Memory
 
 _T = TypeVar("_T")
@@ -153,9 +152,21 @@ def take_rows(rows: list[StateRow], provisional: bool, /) -> list[int]: ...
 
 class DeviceValue:
     def __init__(
-        self, engine: CopyEngine, tensor: Tensor, dtype: str, shape: Sequence[int], /
+        self,
+        memory: object,
+        device: int,
+        stream: int,
+        capturing: bool,
+        start_torch_ops: Callable[[], list[int]],
+        /,
     ) -> None: ...
     def take(self, site: Site, call: int, provisional: bool, only: int, /) -> bool: ...
+
+class GraphTaps:
+    def __init__(self, any_site: Site, device: int, /) -> None: ...
+    def end_capture(self) -> None: ...
+    def saw_a_call(self) -> bool: ...
+    def replay(self, stream: int, launch: Callable[[], None], /) -> None: ...
 
 class SitePair:
     def __init__(self, value: Site, gradient: Site, state: PairState, /) -> None: ...

@@ -1,9 +1,7 @@
-"""Checks capture on a GPU against synchronous copies, and then times it: ./dev gpu-check"""
+"""Checks capture on a GPU against plain PyTorch, and then times it: ./dev gpu-check"""
 
 import argparse
 import faulthandler
-import importlib.util
-import os
 import sys
 import tempfile
 import time
@@ -26,6 +24,30 @@ def passes(label, check):
     return True
 
 
+def all_checks(gpu, folder, deadline):
+    """By label, in the order in which they must run."""
+    import correctness
+    import graphs
+    import overhead
+
+    def on_trial(*checks, **settings):
+        for check in checks:
+            label = check.__name__ + (", by Torch ops" if settings else "")
+            yield label, partial(check, correctness.Trial(gpu, folder / label, settings))
+
+    timed = partial(overhead.of_training, gpu, folder, deadline=deadline)
+    yield from on_trial(*correctness.CHECKS, *graphs.CHECKS)
+    yield from on_trial(*correctness.OF_THE_FALLBACK, **{"gpu.fused_stats": False})
+    if not gpu.is_real:
+        yield from on_trial(correctness.launches_and_bytes)
+    yield "bandwidth", partial(overhead.bandwidth, gpu, folder)
+    yield "overhead", partial(timed, ["eager", "under a CUDA graph"])
+    # Once anything has been compiled, hooks take a slower route.
+    yield from on_trial(graphs.compiled_with_cuda_graphs)
+    yield "overhead, compiled", partial(timed, ["compiled"])
+    yield from on_trial(correctness.a_device_side_assert)  # after which the device is of no use
+
+
 def main():
     began = time.monotonic()
     parser = argparse.ArgumentParser(prog="./dev gpu-check", description=__doc__)
@@ -34,33 +56,18 @@ def main():
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     faulthandler.dump_traceback_later(LIMIT, exit=True)
-    if arguments.rehearse:
-        os.environ["TRITON_INTERPRET"] = "1"
-        sys.path.append(str(Path(__file__).parents[2] / ".dev" / "triton"))
 
     import gpus
     import torch
 
     if not arguments.rehearse and not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU, so nothing was checked. --rehearse runs on the CPU.")
-    if importlib.util.find_spec("triton") is None:
-        parser.error("Triton is missing. ./dev gpu-check --rehearse installs it.")
     gpu = gpus.SimulatedGpu() if arguments.rehearse else gpus.RealGpu()
     print(f"PyTorch {torch.__version__} on {gpu.name}")
 
-    import correctness
-    import overhead
-
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        checks = {}
-        for index, (check, settings) in enumerate(correctness.CHECKS):
-            trial = correctness.Trial(gpu, Path(folder, str(index)), settings)
-            checks[f"{check.__name__}: {', '.join(settings) or 'defaults'}"] = partial(check, trial)
-        # Before anything is compiled, after which hooks take a slower route.
-        timing = partial(overhead.measure, gpu, Path(folder), began + LIMIT - 120)
-        last = checks.popitem()
-        for label, check in [*checks.items(), ("overhead", timing), last]:
+        for label, check in all_checks(gpu, Path(folder), began + LIMIT - 60):
             if arguments.only in label:
                 results.append(passes(label, check))
     if not results:

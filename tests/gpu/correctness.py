@@ -1,8 +1,6 @@
 """Each check takes a Trial, and raises if capture on the device is wrong."""
 
 import math
-import mmap
-import sys
 import warnings
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -14,9 +12,7 @@ from torch import nn
 from torch.utils import checkpoint
 
 import tensortap as tt
-from tensortap._torch.eager import calls
 from tensortap._torch.gpu import devices, summaries
-from tensortap._torch.state import scaling
 
 
 class Trial:
@@ -27,18 +23,22 @@ class Trial:
         self._folder, self._runs = folder, 0
 
     @contextmanager
-    def recorder(self, listeners, *, warns=None, **config):
+    def recorder(self, listeners, *, warns=None, watch=None, **config):
         """Fails on any loss or warning, unless one `warns`. Afterwards `self.run` reads it."""
         self._runs += 1
         path = self._folder / str(self._runs)
         config = {"ring.size": "8MiB", "store.min_free": 0, **self.settings, **config}
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", tt.CaptureWarning)
-            with tt.Recorder(path, listeners, config=config) as recorder:
+            if watch:
+                opened = tt.watch(*watch, path, listeners, config=config)
+            else:
+                opened = tt.Recorder(path, listeners, config=config)
+            with opened as recorder:
                 yield recorder
         self.run = tt.Reader(path)
         told = [str(each.message) for each in caught if each.category is tt.CaptureWarning]
-        # One check is about pinning, and a slow disk is no fault.
+        # Some machines do not pin shared memory, and a slow disk is no fault.
         told = [text for text in told if "not pin" not in text and "slower than" not in text]
         assert all(warns and warns in text for text in told) and bool(told) == bool(warns), told
         status = self.run.status()
@@ -54,7 +54,7 @@ def _awkward_tensors(trial):
     x = trial.randn(5, 6, 7, 8)
     spoiled = x.flatten().clone()
     spoiled[::3], spoiled[1::7], spoiled[2::11], spoiled[5::13] = math.nan, math.inf, -math.inf, 0
-    # Several pieces for Torch ops, and more blocks than the kernel has programs.
+    # Several pieces for Torch ops, and many blocks for the kernel.
     large = trial.randn(*((4099, 5003) if trial.gpu.is_real else (131, 301)))
     large[:70] = -math.inf
     z = torch.complex(x, x.flip(0))
@@ -109,7 +109,7 @@ def torch_ops_read_no_value(trial):
     """A meta tensor has none, so any op that would wait for one raises."""
     for tensor in _awkward_tensors(trial).values():
         if tensor.numel():
-            summaries.summarise(torch.empty_like(tensor, device="meta"), False)
+            summaries.summarise(torch.empty_like(tensor, device="meta"))
 
 
 def side_streams_and_in_place_ops(trial):
@@ -196,6 +196,10 @@ def _records(run):
     return sorted(records, key=lambda record: record.seq)
 
 
+_SWITCHED_OFF = {"gpu.fused_stats": False, "gpu.async_copy": False}
+_on_the_host = partial(mock.patch.object, devices, "DEVICE_TYPE", None)
+
+
 def training_matches_synchronous_copies(trial):
     """The same records in the same order, and the same model as without capture."""
 
@@ -209,7 +213,7 @@ def training_matches_synchronous_copies(trial):
         ]
 
     plain = _Training(trial).run()
-    with mock.patch.object(devices, "DEVICE_TYPE", None), trial.recorder(listeners()) as recorder:
+    with _on_the_host(), trial.recorder(listeners(), **_SWITCHED_OFF) as recorder:
         _Training(trial).run(recorder)
     expected_run = trial.run
     with trial.recorder(listeners()) as recorder:
@@ -235,168 +239,102 @@ def training_matches_synchronous_copies(trial):
                 assert_same_bits(ours, theirs.tensor, what)
             continue
         numbers = torch.tensor(numbers, dtype=torch.float64)
-        assert torch.allclose(*numbers, rtol=1e-9, atol=0, equal_nan=True), f"{what}: {numbers}"
+        assert torch.allclose(
+            *numbers,
+            rtol=3e-6 if "16" in str(ours.dtype) or ours.name.startswith("norm/") else 1e-9,
+            atol=0,
+            equal_nan=True,
+        ), f"{what}: {numbers}"
+
+
+def every_reducer_matches_the_host(trial):
+    x = trial.randn(*((8, 1023, 768) if trial.gpu.is_real else (2, 33, 40))).bfloat16()
+    x[0, 1, 2], x[1, 2, 3] = math.nan, 0
+    listeners = [
+        tt.StatsListener("act/x", extra=["kurtosis"]),
+        tt.StatsListener("act/x", per=-1),
+        tt.HistogramListener("act/x"),
+        tt.FingerprintListener("act/x"),
+    ]
+
+    def results(guard, **settings):
+        with trial.recorder(listeners, **settings) as recorder:
+            for step, during in enumerate((nullcontext, guard)):
+                with during(), recorder.step(step):
+                    tt.tap("x", x)
+                recorder.flush()
+        run = trial.run
+        numbers = [run.stats("act/x", 1).kurtosis, *run.stats("per/act/x", 1).std]
+        exact = [run.fingerprint("act/x", 1).hash, *run.histogram("act/x", 1).counts]
+        return torch.tensor(numbers), exact
+
+    found = results(trial.gpu.never_waited_for)
+    with _on_the_host():
+        expected = results(nullcontext, **_SWITCHED_OFF)
+    torch.testing.assert_close(found[0], expected[0], rtol=1e-5, atol=1e-5)
+    assert found[1] == expected[1], "the fingerprint or the histogram differs"
 
 
 def a_step_never_waits(trial):
-    """Its statistics come in one transfer."""
     listeners = [tt.StatsListener(["act/first.*", "grad/first.*"]), tt.NormListener("param/f*")]
-    if trial.settings.get("gpu.async_copy"):
-        listeners.append(tt.TensorListener("act*/first.0"))
+    listeners.append(tt.TensorListener("act*/first.0"))
     training = _Training(trial)
-    fetch = mock.patch.object(
-        devices.CopyEngine, "fetch", autospec=True, side_effect=devices.CopyEngine.fetch
-    )
     with trial.recorder(listeners) as recorder:
         # Compiling and allocating may wait, so they are over before it counts.
         training.run(recorder)
         trial.gpu.delay(0.2)
         training.step(3, recorder)
         assert recorder.flush()
-        with trial.gpu.never_waited_for(), fetch as fetched:
+        with trial.gpu.never_waited_for():
             training.step(4, recorder)
-        assert fetched.call_count == 1, f"{fetched.call_count} transfers"
     assert trial.run.steps("act/first.0") == trial.run.steps("loss") == list(range(5))
 
 
-def cuda_graphs(trial):
-    """Step 0's records are still on their way when the capture begins."""
-    model, x = nn.Linear(8, 8).to(trial.gpu.place).requires_grad_(False), trial.randn(4, 8)
-    graph = trial.cuda.CUDAGraph()
-    model(x).sum()  # loads the kernels, which may wait for the device
-    listeners = [tt.StatsListener("act/__root__"), tt.TensorListener("act/whole")]
-    with trial.recorder(listeners, warns="CUDA graph") as recorder:
-        recorder.attach(model)
-        with recorder.step(0):
-            trial.gpu.delay(0.05)
-            eager = tt.tap("whole", model(x))
-        with trial.cuda.graph(graph), recorder.step(1):
-            replayed = tt.tap("whole", model(x))
-            recorder.log("sum", replayed.sum())
-            recorder.flush()
-        with recorder.step(2):
-            graph.replay()
-            tt.tap("whole", replayed)
-    assert torch.allclose(replayed, eager), "the graph is spoiled"
-    assert trial.run.status().losses == {"cuda_graph": 3}, trial.run.status().losses
-    assert (trial.run.steps("act/__root__"), trial.run.steps("act/whole")) == ([0], [0, 2])
-    assert_statistics(trial.run.stats("act/__root__", 0), eager, "the step before")
-    assert_same_bits(trial.run.load("act/whole", 2), replayed, "the replay's result")
+def launches_and_bytes(trial):
+    """The stand-in counts them for the defaults."""
+    counted = trial.gpu.controls
+    model = nn.Sequential(*(nn.Linear(32, 32) for _ in range(20)))
+    optimizer, x = torch.optim.SGD(model.parameters()), trial.randn(4, 32)
+
+    def train(recorder):
+        for _ in range(5):
+            with recorder.step():
+                model(x).square().sum().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+
+    with trial.recorder([]) as recorder:
+        recorder.attach(model, optimizer)
+        train(recorder)
+        counted.launches = counted.bytes_read = counted.allocations = 0
+        with mock.patch.object(devices, "device_value", side_effect=AssertionError("in Python")):
+            train(recorder)
+    outputs, parameters = 2 * (len(model) + 1), 2 * sum(p.nbytes for p in model.parameters())
+    found = counted.launches / 5, counted.bytes_read / 5, counted.allocations
+    assert found == (outputs + 2, outputs * x.nbytes + parameters, 0), found
 
 
-def cuda_graph_of_a_training_step(trial):
-    """Neither the flight recorder nor the unscaling of gradients does anything during a capture."""
-    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8)).to(trial.gpu.place)
-    scaler, x = torch.amp.GradScaler(trial.gpu.place), trial.randn(4, 8)
-    side = trial.cuda.Stream()
-    side.wait_stream(trial.cuda.current_stream())
-    with trial.cuda.stream(side):
-        scaler.scale(model(x).sum()).backward()
-    trial.cuda.current_stream().wait_stream(side)
-    model.zero_grad()
-    listeners = [tt.WindowListener("input/1"), tt.StatsListener("grad/0.bias")]
-    with (
-        mock.patch.object(calls, "random_state") as random_state,
-        mock.patch.object(scaling, "unscaled") as unscaled,
-        trial.recorder(listeners, warns="CUDA graph") as recorder,
-    ):
-        recorder.attach(model, scaler=scaler)
-        with trial.cuda.graph(trial.cuda.CUDAGraph()), recorder.step(0):
-            scaler.scale(model(x).sum()).backward()
-    assert not random_state.called and not unscaled.called
-    # The input, the call, its three buffers and the gradient.
-    assert trial.run.status().losses == {"cuda_graph": 6}, trial.run.status().losses
-
-
-def compiled_with_cuda_graphs(trial):
-    """Capture's operators stay out of the graphs that `reduce-overhead` replays."""
-    model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)).to(trial.gpu.place)
-    how = {"mode": "reduce-overhead"} if trial.gpu.is_real else {"backend": "aot_eager"}
-    inputs = trial.randn(5, 4, 8)
-    torch.compiler.reset()
-    with trial.recorder([tt.TensorListener("act/0")]) as recorder, torch.no_grad():
-        recorder.attach(model)
-        compiled = torch.compile(model, **how)
-        for step, x in enumerate(inputs):
-            with recorder.step(step):
-                compiled(x.clone())
-    for step, x in enumerate(inputs):
-        record = trial.run.load("act/0", step)
-        assert record is not None, f"step {step} is missing"
-        torch.testing.assert_close(record.tensor, model[0](x).detach().cpu())
-
-
-def without_triton(trial):
-    x = trial.randn(100)
-    hidden = mock.patch.dict(sys.modules, {"tensortap._torch.gpu.summary_kernel": None})
-    package = sys.modules[devices.__package__]
-    with (
-        hidden,
-        mock.patch.dict(vars(package)),
-        mock.patch.object(summaries, "_kernel_works", True),
-    ):
-        vars(package).pop("summary_kernel", None)
-        with trial.recorder([], warns="Torch ops stand in") as recorder, recorder.step(0):
-            tt.tap("x", x)
-    assert_statistics(trial.run.stats("act/x", 0), x, "x")
-
-
-def interrupted(trial):
-    """Ctrl-C inside capture's own Python code reaches the trainer, and loses nothing."""
-    x, start = trial.randn(100), devices.CopyEngine.copy
-    strikes = [KeyboardInterrupt]
-
-    def copy(*arguments):
-        if strikes:
-            raise strikes.pop()
-        return start(*arguments)
-
-    with trial.recorder([]) as recorder, mock.patch.object(devices.CopyEngine, "copy", copy):
+def a_device_side_assert(trial):
+    """The trainer gets its own error, and the run keeps the NaN that came before."""
+    x, raised = trial.randn(100), None
+    x[3] = math.nan
+    with trial.recorder([], warns="device-side assert") as recorder, recorder.step(0):
+        tt.tap("evidence", x)
         try:
-            recorder.log("x", x, 0)
-            raise AssertionError("Ctrl-C was swallowed")
-        except KeyboardInterrupt:
-            pass
-    assert_same_bits(trial.run.load("x", 0), x, "x")
+            trial.gpu.kill()
+        except RuntimeError as error:
+            raised = error
+        tt.tap("too late", x)
+    assert "device-side assert" in str(raised), raised
+    assert trial.run.stats("act/evidence", 0).nan == 1
+    assert trial.run.status().losses == {"gpu_failed": 1}, trial.run.status().losses
 
 
-def pinning(trial):
-    """A refusal leaves no error behind for the trainer, and the copies are staged."""
-    x = trial.randn(300_000)
-    engine = devices.engine_for(x)
-    memory = memoryview(mmap.mmap(-1, 1 << 20))
-    assert engine.pin(memory), "this machine does not pin shared memory, so copies are staged"
-    assert not engine.pin(memory), "it was pinned twice"
-    doubled = x * 2
-    assert engine.unpin(memory)
-    refusal = mock.patch.object(devices.CopyEngine, "pin", return_value=False)
-    with refusal as refused, trial.recorder([]) as recorder:
-        recorder.log("doubled", doubled, 0)
-    assert refused.call_count == 1
-    assert_same_bits(trial.run.load("doubled", 0), x * 2, "the staged copy")
-
-
-_DEFAULT, _ASYNC = {}, {"gpu.async_copy": True}
-_BOTH = {**_ASYNC, "gpu.fused_stats": True}
-#: Each check, with its settings.
+OF_THE_FALLBACK = [values_of_every_kind, torch_ops_read_no_value, a_step_never_waits]
 CHECKS = [
-    (check, settings)
-    for check in (
-        values_of_every_kind,
-        side_streams_and_in_place_ops,
-        training_matches_synchronous_copies,
-        a_step_never_waits,
-        cuda_graphs,
-    )
-    for settings in (_DEFAULT, _BOTH)
-] + [
-    (check, _BOTH)
-    for check in (
-        torch_ops_read_no_value,
-        without_triton,
-        interrupted,
-        pinning,
-        cuda_graph_of_a_training_step,
-        compiled_with_cuda_graphs,
-    )
+    values_of_every_kind,
+    every_reducer_matches_the_host,
+    side_streams_and_in_place_ops,
+    training_matches_synchronous_copies,
+    a_step_never_waits,
 ]

@@ -1,4 +1,4 @@
-"""The time of a GPT-2 sized model's step under each way to capture it, against no capture."""
+"""A training step's time and peak memory under each way to capture it, against no capture."""
 
 import shutil
 import statistics
@@ -6,155 +6,161 @@ import time
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
+import models
 import torch
-from torch import nn
 from torch.nn import functional
 
 import tensortap as tt
 
-TARGET = 1.02
-_FUSED = "statistics of every block, gpu.fused_stats"
-
-
-class _Block(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.mix = nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-        )
-
-    def forward(self, x):
-        heads = self.qkv(x).unflatten(2, (3, -1, 64)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(*heads, is_causal=True)
-        x = x + self.mix(attended.transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
-
-
-class _Gpt(nn.Module):
-    def __init__(self, blocks, width, vocabulary, length):
-        super().__init__()
-        self.tokens, self.positions = nn.Embedding(vocabulary, width), nn.Embedding(length, width)
-        self.h = nn.Sequential(*(_Block(width) for _ in range(blocks)))
-        self.norm = nn.LayerNorm(width)
-        nn.init.normal_(self.tokens.weight, std=0.02)
-
-    def forward(self, tokens):
-        hidden = self.norm(self.h(self.tokens(tokens) + self.positions.weight))
-        return functional.linear(hidden, self.tokens.weight)
+_CONFIG = {"ring.size": "32MiB", "store.min_free": 0}
+#: Of GPT-2's step, without compiling.
+_TARGETS = {"every block's output and gradient": 1.01, "the defaults": 1.15}
 
 
 class _Bench:
-    def __init__(self, gpu, folder):
-        self.gpu, self.path = gpu, folder / "timed"
-        blocks, width, vocabulary, length = (12, 768, 50304, 1024) if gpu.is_real else (2, 64, 9, 4)
-        self.warm_up, self.steps = (3, 10) if gpu.is_real else (1, 1)
-        self.model = _Gpt(blocks, width, vocabulary, length).to(gpu.place)
+    def __init__(self, gpu, path, name):
+        self.gpu, self.path = gpu, path
+        self.warm_up, self.turns, self.steps = (3, 3, 8) if gpu.is_real else (1, 1, 1)
+        self.model, self.inputs, self.targets = models.build(name, gpu)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5, fused=True)
-        self.inputs, self.targets = torch.randint(vocabulary, (2, 8, length), device=gpu.place)
 
-    def train(self):
-        with torch.autocast(self.gpu.place, torch.bfloat16):
-            logits = self.model(self.inputs)
-            loss = functional.cross_entropy(logits.flatten(0, 1), self.targets.flatten())
-        loss.backward()
-        self.optimizer.step()
+    def backward(self):
+        logits = self.model(self.inputs)
+        functional.cross_entropy(logits.flatten(0, 1).float(), self.targets.flatten()).backward()
+
+    def eager(self):
         self.optimizer.zero_grad()
+        self.backward()
 
-    def seconds_per_step(self, way):
+    def graphed(self):
+        """Forward and backward as one graph, with the hooks that the model has now."""
+        cuda = self.gpu.cuda
+        side, graph = cuda.Stream(), cuda.CUDAGraph()
+        side.wait_stream(cuda.current_stream())
+        with cuda.stream(side):
+            self.eager()
+        cuda.current_stream().wait_stream(side)
+        self.optimizer.zero_grad()
+        with cuda.graph(graph):
+            self.backward()
+        return graph.replay
+
+    def compile(self):
+        """Block by block, which takes seconds where the whole model would take minutes."""
+        for block in self.model.h:
+            block.compile(backend="inductor" if self.gpu.is_real else "eager")
+
+    def measure(self, way, in_graph):
+        """The median step in seconds, and the peak of PyTorch's memory in bytes."""
+        if self.gpu.is_real:
+            torch.cuda.reset_peak_memory_stats()
         with way() as around_step:
-            for number in range(self.warm_up + self.steps):
-                if number == self.warm_up:
-                    self.gpu.cuda.synchronize()
-                    began = time.perf_counter()
-                with around_step(number):
-                    self.train()
-            self.gpu.cuda.synchronize()
-            return (time.perf_counter() - began) / self.steps
+            run, times = self.graphed() if in_graph else self.eager, []
+            for turn in range(1 + self.turns):
+                self.gpu.cuda.synchronize()
+                began = time.perf_counter()
+                for _ in range(self.steps if turn else self.warm_up):
+                    with around_step():
+                        run()
+                        self.optimizer.step()
+                self.gpu.cuda.synchronize()
+                times.append((time.perf_counter() - began) / self.steps)
+        peak = torch.cuda.max_memory_allocated() if self.gpu.is_real else 0
+        return statistics.median(times[1:]), peak
 
     @contextmanager
-    def recorded(self, listener, blocks, settings):
-        names = [f"{kind}/h.{block}" for kind in ("act", "act_grad") for block in range(blocks)]
-        # Room for a round's whole tensors where there is, so that the disk is not what is timed.
-        ring = min(768 << 20, shutil.disk_usage("/dev/shm").free // 2)
-        large = self.gpu.is_real and listener is tt.TensorListener
-        config = {"ring.size": ring if large else "16MiB", "store.min_free": 0, **settings}
-        with tt.Recorder(self.path, listener(names), config=config) as recorder:
+    def recorded(self, listeners):
+        with tt.Recorder(self.path, listeners, config=_CONFIG) as recorder:
             recorder.attach(self.model, self.optimizer)
             yield recorder.step
-        stored = tt.Reader(self.path).status().stored
-        assert stored == len(names) * (self.warm_up + self.steps), f"{stored} records were stored"
+        run = tt.Reader(self.path)
+        assert run.status().dropped == 0, run.status()
+        steps = self.warm_up + self.turns * self.steps
+        assert len(run.steps("act_grad/h.0")) == steps, "steps are missing"
         shutil.rmtree(self.path)
 
     @contextmanager
-    def hooked(self, take, blocks):
-        """Plain PyTorch hooks, which store nothing."""
-        taken = []
-
-        def keep(tensor):
-            taken.append(take(tensor.detach()))
+    def hooked(self):
+        """Torch ops in plain hooks, on what the defaults take. They store nothing."""
 
         def hook(module, args, output):
-            keep(output)
-            output.register_hook(keep)
+            _six_statistics(output)
+            output.register_hook(_six_statistics)
 
-        @contextmanager
-        def step(number):
-            yield
-            if take is _six_statistics:
-                torch.stack(taken).to("cpu", non_blocking=True)
-            taken.clear()
+        def of_parameters(*_):
+            for parameter in self.model.parameters():
+                _six_statistics(parameter)
+                _six_statistics(parameter.grad)
 
-        handles = [block.register_forward_hook(hook) for block in self.model.h[:blocks]]
-        yield step
+        handles = [module.register_forward_hook(hook) for module in self.model.modules()]
+        handles.append(self.optimizer.register_step_pre_hook(of_parameters))
+        yield nullcontext
         for handle in handles:
             handle.remove()
 
     def ways(self):
-        every = len(self.model.h)
-        stats = partial(self.recorded, tt.StatsListener, every)
-        whole = partial(self.recorded, tt.TensorListener, 1)
+        blocks = [f"act*/h.{block}" for block in range(len(self.model.h))]
         return {
-            "no capture": lambda: nullcontext(nullcontext),
-            "statistics of every block": partial(stats, {}),
-            _FUSED: partial(stats, {"gpu.fused_stats": True}),
-            "  beside: six Torch ops in hooks": partial(self.hooked, _six_statistics, every),
-            "  beside: .cpu() in hooks": partial(self.hooked, torch.Tensor.cpu, every),
-            "whole tensors of one block": partial(whole, {}),
-            "whole tensors of one block, gpu.async_copy": partial(whole, {"gpu.async_copy": True}),
-            "  beside: .cpu() in that block's hooks": partial(self.hooked, torch.Tensor.cpu, 1),
+            "no capture": partial(nullcontext, nullcontext),
+            "every block's output and gradient": partial(self.recorded, [tt.StatsListener(blocks)]),
+            "the defaults": partial(self.recorded, []),
+            "beside: six Torch ops in hooks": self.hooked,
         }
 
 
+@torch.compiler.disable
 def _six_statistics(tensor):
     """One NaN spoils five of them."""
+    tensor = tensor.detach()
     spread = torch.std_mean(tensor, correction=0)
-    return torch.stack([*tensor.aminmax(), *spread, tensor.norm(), tensor.isnan().sum()])
+    torch.stack([*tensor.aminmax(), *spread, tensor.norm(), tensor.isnan().sum()])
 
 
-def measure(gpu, folder, deadline):
-    """The ways take turns, in rounds, and each is compared with its own round's plain steps."""
-    bench = _Bench(gpu, folder)
-    ways, rounds, longest = bench.ways(), [], 0
-    while len(rounds) < (7 if gpu.is_real else 1):
-        began = time.monotonic()
-        if rounds and began + longest > deadline:
-            break
-        rounds.append({label: bench.seconds_per_step(way) for label, way in ways.items()})
-        longest = max(longest, time.monotonic() - began)
+def _print_rows(bench, name, how, deadline):
+    print(f"\n{name}, {how}")
+    plain = None
+    for label, way in bench.ways().items():
+        if time.monotonic() > deadline:
+            print(f"  {label:36}not timed: the five minutes are up")
+            continue
+        seconds, peak = bench.measure(way, how == "under a CUDA graph")
+        plain = plain or seconds
+        row = (
+            f"  {label:36}{1000 * seconds:8.1f} ms {seconds / plain:7.3f}x {peak / 2**30:6.2f} GiB"
+        )
+        if bench.gpu.is_real and (name, how) == ("GPT-2", "eager") and label in _TARGETS:
+            met = seconds / plain <= _TARGETS[label]
+            row += f"  the target of {_TARGETS[label]}x is {'met' if met else 'missed'}"
+        print(row)
 
-    size = sum(parameter.numel() for parameter in bench.model.parameters())
-    print(f"\n{size:,} parameters, {bench.inputs.numel()} tokens a step, bfloat16 autocast, AdamW.")
-    print(f"Each block's output and its gradient. Medians of {len(rounds)} rounds, and the range.")
-    medians = {}
-    for label in ways:
-        ratios = [each[label] / each["no capture"] for each in rounds]
-        medians[label] = statistics.median(ratios)
-        step = 1000 * statistics.median(each[label] for each in rounds)
-        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
-        print(f"{label:46}{step:8.1f} ms {medians[label]:7.3f}x  {spread}")
-    if gpu.is_real:
-        print(f"The target of {TARGET}x is {'met' if medians[_FUSED] <= TARGET else 'missed'}.")
-    else:
+
+def of_training(gpu, folder, hows, deadline):
+    """A missed target is reported, and fails nothing."""
+    for name in models.NAMES:
+        bench = _Bench(gpu, folder / "timed", name)
+        for how in hows:
+            if how == "compiled":
+                bench.compile()
+            _print_rows(bench, name, how, deadline)
+    if not gpu.is_real:
         print("These times say nothing about a GPU.")
+
+
+def bandwidth(gpu, folder):
+    """The kernel on 1 GiB of bfloat16, beside the fastest that PyTorch reads as many bytes."""
+    tensor = torch.randn(1 << (29 if gpu.is_real else 12), device=gpu.place, dtype=torch.bfloat16)
+
+    def bytes_per_second(read):
+        read()
+        gpu.cuda.synchronize()
+        began = time.perf_counter()
+        for _ in range(20):
+            read()
+        gpu.cuda.synchronize()
+        return 20 * tensor.nbytes / (time.perf_counter() - began)
+
+    card = max(map(bytes_per_second, (tensor.sum, tensor.view(torch.float32).sum)))
+    with tt.Recorder(folder / "bandwidth", config=_CONFIG) as recorder, recorder.step(0):
+        ours = bytes_per_second(lambda: tt.tap("x", tensor))
+    assert tt.Reader(folder / "bandwidth").stats("act/x", 0).count == 21 * tensor.numel()
+    print(f"\nThe kernel reads {ours / 1e9:.0f} GB/s: {ours / card:.2f} of what torch.sum does.")

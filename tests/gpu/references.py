@@ -30,8 +30,10 @@ def assert_statistics(stored, tensor, what):
     largest = max(abs(expected["min"]), abs(expected["max"]))
     # A magnitude is rounded as the device's library likes.
     extremes = 1e-7 * largest if tensor.is_complex() else 0
-    slack = {"min": extremes, "max": extremes, "mean": 1e-10 * largest + extremes}
-    slack["std"] = 1e-7 * expected["std"] + extremes
+    # As on the host, 16-bit floats are first added in single precision.
+    sums = (3e-6 if tensor.dtype in (torch.bfloat16, torch.float16) else 0) * expected["std"]
+    slack = {"min": extremes, "max": extremes, "mean": 1e-10 * largest + extremes + sums}
+    slack["std"] = max(1e-7 * expected["std"], sums) + extremes
     for name, value in expected.items():
         actual = getattr(stored, name)
         close = actual == value or abs(actual - value) <= slack.get(name, 0)

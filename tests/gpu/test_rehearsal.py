@@ -1,19 +1,25 @@
 """`./dev gpu-check` on the CPU, which covers the GPU paths as far as that can be done."""
 
+import ctypes
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from gpus import load_nvrtc
+
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_rehearsal_passes_every_check():
+def test_the_rehearsal_passes_every_check(tmp_path):
     command = [sys.executable, ROOT / "tests/gpu/check.py", "--rehearse"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert re.search(r"\b17 of 17 passed .* no GPU was checked", result.stdout), result.stdout
+    assert re.search(r"\b18 of 18 passed .* no GPU was checked", result.stdout), result.stdout
+    assert len(list(tmp_path.glob("tensortap/kernels-*-sm_90"))) == 1
 
 
 def test_without_a_gpu_the_check_fails_and_says_why():
@@ -24,19 +30,21 @@ def test_without_a_gpu_the_check_fails_and_says_why():
     assert (result.returncode, "sees no GPU" in result.stderr) == (2, True), result.stderr
 
 
-def test_the_kernel_compiles_for_a_gpu(tmp_path):
-    """The interpreter accepts much that the compiler refuses."""
-    script = f"""if True:
-        import sys
-        sys.path.append({str(ROOT / ".dev" / "triton")!r})
-        import triton
-        from triton.backends.compiler import GPUTarget
-        from tensortap._torch.gpu.summary_kernel import BLOCK, WARPS, kernel
-
-        types = dict(values="*bf16", size="i32", rows="*fp64", block="constexpr")
-        source = triton.compiler.ASTSource(kernel, types, dict(block=BLOCK))
-        built = triton.compile(source, GPUTarget("cuda", 90, 32), dict(num_warps=WARPS))
-        assert built.asm["cubin"] and ".ftz" not in built.asm["ptx"], "denormals would be zeros"
-    """
-    environment = {**os.environ, "TRITON_CACHE_DIR": str(tmp_path), "TRITON_INTERPRET": "0"}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+@pytest.mark.parametrize("architecture", [80, 90, 100])
+def test_the_kernels_compile_without_spills(architecture):
+    nvrtc, program, size = load_nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
+    source = b'#include "platform.cuh"\n#include "kernels.cuh"\n'
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"test.cu", 0, None, None) == 0
+    options = [
+        f"--gpu-architecture=sm_{architecture}",
+        f"--include-path={ROOT}/capture/src/gpu/kernels",
+        *("--std=c++17", "--ptxas-options=-v", "--no-cache"),
+    ]
+    given = (ctypes.c_char_p * len(options))(*map(str.encode, options))
+    result = nvrtc.nvrtcCompileProgram(program, len(options), given)
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert result == 0, log.value.decode()
+    frames = re.findall(rb"(\d+) bytes stack frame, (\d+) bytes spill stores", log.value)
+    assert frames == [(b"0", b"0")] * 2, log.value.decode()

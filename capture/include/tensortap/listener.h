@@ -19,7 +19,7 @@ namespace tensortap {
 class Listener;
 
 namespace detail {
-class DeviceTensor;
+struct DeviceTensor;
 class Engine;
 /// Taker::log_on_device, under the listener's name.
 std::optional<Outcome> log_on_device(Listener& listener, std::string_view name,

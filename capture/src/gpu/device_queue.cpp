@@ -3,310 +3,146 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
-#include <stdexcept>
-#include <string>
 #include <tuple>
+#include <utility>
 
-#include "tensortap/core/stat_field.h"
+#include "gpu/cuda/gpu.h"
 
 namespace tensortap::detail {
-namespace {
-
-// The writer cannot pass a record that waits, so statistics come over early once this share of the
-// ring lies behind them, or once they take 20 MiB of the device.
-constexpr double most_ring_held_up = 0.25;
-constexpr std::size_t most_unfetched_rows = std::size_t{1} << 18U;
-
-template <typename T>
-void put(std::span<std::byte> data, const T& value) noexcept {
-  std::memcpy(data.data(), &value, sizeof(value));
-}
-
-}  // namespace
 
 DeviceQueue::DeviceQueue(Sender& sender, ring::Memory& memory, Warnings& warnings)
     : sender_(sender), warnings_(warnings), pin_(memory, warnings) {
   sender.back_pressure().set_relief([this] {
-    advance();
+    poll();
+    // Somebody is waiting, so it is worth asking whether anything more can come.
+    if (busy()) {
+      attempt([&] {
+        if (const auto error = gpu::Gpu::check_all()) warn_of_failure(*error);
+      });
+    }
+    poll();
     return busy();
   });
 }
 
-template <typename Call>
-bool DeviceQueue::attempt(const Call& call) noexcept {
-  try {
-    call();
-    return true;
-  } catch (const std::exception& error) {
-    const std::string_view cause = error.what();
-    warnings_.once("device failed", [&] {
-      return fmt::format("Capture on the GPU failed, so some records are dropped and counted: {}",
-                         cause.substr(0, cause.find('\n')));
-    });
-    return false;
-  }
-}
-
-Late DeviceQueue::summarise(DeviceTensor& tensor, bool fused) {
-  Late late = std::make_shared<LateStats>();
-  std::list<Unfetched> job;
-  if (attempt([&] { job.push_back({tensor.engine, tensor.summarise(fused), late}); })) {
-    const std::scoped_lock lock(mutex_);
-    if (!closed_) {
-      if (unfetched_.empty()) unfetched_since_ = sender_.producer().head();
-      unfetched_rows_ += job.front().summaries->count;
-      unfetched_.splice(unfetched_.end(), job);
-      ++jobs_;
-      return late;
-    }
-  }
-  late->settled = true;
-  return late;
-}
-
-Outcome DeviceQueue::send_formula(Site& site, Message& message, Formula formula,
-                                  FullPolicy policy) noexcept {
-  const std::size_t size = formula.gives == Formula::Gives::stats ? sizeof(Stats) : sizeof(double);
-  return sender_.send_later(site, message, size, policy, [&](Room& room) {
-    return attempt([&] {
-      const std::scoped_lock lock(mutex_);
-      waiting_.push_back({{&site, message.label, std::move(room)}, std::move(formula)});
-      if (try_to_finish(waiting_.back())) waiting_.pop_back();
-    });
+void DeviceQueue::warn_of_failure(std::string_view cause) noexcept {
+  warnings_.once("device failed", [&] {
+    return fmt::format("Capture on the GPU failed, so some records are dropped and counted: {}",
+                       cause.substr(0, cause.find('\n')));
   });
 }
 
-Outcome DeviceQueue::send_copy(Site& site, Message& message, DeviceTensor& tensor,
-                               FullPolicy policy) noexcept {
-  const TensorView view{.dtype = tensor.dtype, .shape = tensor.shape};
-  // A number is no reason to pin the ring.
-  const bool direct = view.element_count() > 1 && pin_.holds(tensor.engine);
+template <typename Start>
+Outcome DeviceQueue::send_rooms(Site& site, Message& message, std::uint64_t size, FullPolicy policy,
+                                const Start& start) noexcept {
   std::shared_ptr<bool> spoiled;
-  return sender_.send_later(site, message, view.byte_count(), policy, [&](Room& room) {
-    std::list<Flight> job;
-    const bool started = attempt([&] {
-      if (!spoiled) spoiled = std::make_shared<bool>(false);
-      Flight& flight = job.emplace_back();
-      flight.engine = tensor.engine;
-      flight.spoiled = spoiled;
-      // Last, since room that a device may write to must not be given up.
-      flight.transfer =
-          tensor.copy(room.offset, room.data.size(), direct ? room.data.data() : nullptr);
+  const auto keep = [&](Room& room) {
+    bool kept = false;
+    attempt([&] {
+      if (!room.last && !spoiled) spoiled = std::make_shared<bool>(false);
+      const std::scoped_lock lock(mutex_);
+      if (closed_) return;
+      // Before the launch, since room that a device may write to must not be given up.
+      Waiting& waiting =
+          waiting_.emplace_back(Waiting{&site, message.label, std::move(room), {}, 0, spoiled});
+      try {
+        std::tie(waiting.result, waiting.offset) = start(waiting.room);
+      } catch (...) {
+        waiting_.pop_back();
+        throw;
+      }
+      busy_ = kept = true;
     });
-    const std::scoped_lock lock(mutex_);
-    if (!started || closed_) return false;
-    job.front().destination.emplace(Destination{&site, message.label, std::move(room)});
-    flights_.splice(flights_.end(), job);
-    ++jobs_;
-    return true;
+    return kept;
+  };
+  return sender_.send_later(site, message, size, policy, std::cref(keep));
+}
+
+Outcome DeviceQueue::send(Site& site, Message& message, const Late& result,
+                          FullPolicy policy) noexcept {
+  return send_rooms(site, message, result->most_bytes(), policy,
+                    [&](const Room& room) { return std::pair(result, room.offset); });
+}
+
+Outcome DeviceQueue::send_copy(Site& site, Message& message, const DeviceTensor& tensor,
+                               FullPolicy policy) noexcept {
+  gpu::Gpu& device = *gpu::Gpu::find(tensor.device);
+  // A number is no reason to pin the ring.
+  const bool direct = tensor.view.element_count() > 1 && pin_.holds(device);
+  return send_rooms(site, message, tensor.view.byte_count(), policy, [&](const Room& room) {
+    const std::size_t size = room.data.size();
+    std::byte* pinned = direct ? room.data.data() : nullptr;
+    const auto parcel = device.copy(tensor.view, room.offset, size, pinned, tensor.stream);
+    if (const auto payer = Budget::payer()) metered_.push_back({parcel, *payer});
+    return std::pair(late_copy(parcel, {direct ? pinned : parcel->data(), size}), 0U);
   });
 }
 
-bool DeviceQueue::paused() noexcept {
-  std::shared_ptr<CopyEngine> engine;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (!flights_.empty()) {
-      engine = flights_.front().engine;
-    } else if (!unfetched_.empty()) {
-      engine = unfetched_.front().engine;
-    }
-  }
-  bool capturing = false;  // a device that has failed cannot say, and its transfers fail too
-  if (engine) attempt([&] { capturing = engine->capturing(); });
-  return capturing;
-}
-
-void DeviceQueue::poll() noexcept {
-  if (!busy()) return;
-  bool pressing = false;
-  {
-    const std::scoped_lock lock(mutex_);
-    pressing = !unfetched_.empty() &&
-               (unfetched_rows_ > most_unfetched_rows ||
-                sender_.producer().share_claimed_since(unfetched_since_) > most_ring_held_up);
-  }
-  if (pressing) fetch();
-  collect();
-}
-
-void DeviceQueue::advance() noexcept {
-  if (!busy()) return;
-  fetch();
-  collect();
-}
-
-void DeviceQueue::fetch() noexcept {
-  std::list<Unfetched> jobs;
-  {
-    const std::scoped_lock lock(mutex_);
-    jobs.swap(unfetched_);
-    unfetched_rows_ = 0;
-  }
-  bool capturing = false;
-  if (!jobs.empty()) attempt([&] { capturing = jobs.front().engine->capturing(); });
-
-  while (!capturing && !jobs.empty()) {
-    const std::uint64_t stream = jobs.front().engine->stream();
-    std::list<Unfetched> batch;
-    for (auto job = jobs.begin(); job != jobs.end();) {
-      const auto current = job++;
-      if (current->engine->stream() == stream) batch.splice(batch.end(), jobs, current);
-    }
-    std::list<Flight> started;
-    const bool sound = attempt([&] {
-      Flight& flight = started.emplace_back();
-      flight.engine = batch.front().engine;
-      std::vector<const DeviceSummaries*> summaries;
-      for (const Unfetched& job : batch) {
-        if (job.late.expired()) continue;
-        summaries.push_back(job.summaries.get());
-        flight.awaited.push_back({job.late, job.summaries->count});
-      }
-      if (!summaries.empty()) flight.transfer = flight.engine->fetch(summaries);
-    });
-
-    const std::scoped_lock lock(mutex_);
-    if (sound && started.front().transfer && !closed_) {
-      flights_.splice(flights_.end(), started);
-      ++jobs_;
-    } else {
-      for (const Unfetched& job : batch) {
-        if (const Late late = job.late.lock()) late->settled = true;
-      }
-      finish_waiting();
-    }
-    jobs_ -= batch.size();
-  }
+void DeviceQueue::meter(const std::shared_ptr<gpu::Parcel>& parcel) {
+  const std::optional<Budget::Payer> payer = Budget::payer();
+  if (!payer) return;
   const std::scoped_lock lock(mutex_);
-  unfetched_.splice(unfetched_.begin(), jobs);
+  metered_.push_back({parcel, *payer});
 }
 
-void DeviceQueue::collect() noexcept {
-  // One thread at a time, so that a record's fragments land in order.
-  if (collecting_.exchange(true)) return;
-  std::list<Flight> flights;
-  {
-    const std::scoped_lock lock(mutex_);
-    flights.swap(flights_);
-  }
-  bool capturing = false;
-  if (!flights.empty()) attempt([&] { capturing = flights.front().engine->capturing(); });
-
-  std::list<Flight> still_flying;
-  while (!capturing && !flights.empty()) {
-    Flight& flight = flights.front();
-    Bytes bytes;
-    const bool sound = attempt([&] { bytes = flight.transfer->arrived(); });
-    if (bytes || !sound) {
-      land(flight, bytes);
-      flights.pop_front();
-      continue;
-    }
-    // Those behind it on its stream cannot have arrived, but other streams may be ahead.
-    const std::uint64_t stream = flight.engine->stream();
-    for (auto other = flights.begin(); other != flights.end();) {
-      const auto current = other++;
-      if (current->engine->stream() != stream) continue;
-      still_flying.splice(still_flying.end(), flights, current);
-    }
-  }
-  {
-    const std::scoped_lock lock(mutex_);
-    flights_.splice(flights_.begin(), flights);
-    flights_.splice(flights_.begin(), still_flying);
-  }
-  collecting_ = false;
+void DeviceQueue::charge(const Metered& metered) {
+  // The rows of one launch run side by side, and their time counts once.
+  const gpu::Receipt& receipt = *metered.parcel->receipt();
+  std::uint64_t& until = charged_until_[&metered.parcel->gpu()];
+  const std::uint64_t began = std::max<std::uint64_t>(receipt.began, until);
+  if (receipt.began == 0 || receipt.ended <= began) return;
+  until = receipt.ended;
+  metered.payer.charge(std::chrono::nanoseconds(until - began));
 }
 
-void DeviceQueue::land(Flight& flight, Bytes bytes) noexcept {
-  if (flight.destination) {
-    Room& room = flight.destination->room;
-    if (!bytes || bytes->size() != room.data.size()) *flight.spoiled = true;
-    if (!bytes || *flight.spoiled) {
-      drop(*flight.destination);
-    } else {
-      if (bytes->data() != room.data.data()) std::ranges::copy(*bytes, room.data.begin());
-      room.reservation.commit();
+bool DeviceQueue::collect(bool closing) noexcept {
+  const std::scoped_lock lock(mutex_);
+  bool gave_up = false;
+  for (; !waiting_.empty(); waiting_.pop_front()) {
+    const gpu::Delivery delivery = waiting_.front().result->delivery();
+    if (delivery == gpu::Delivery::under_way && !closing) break;
+    gave_up = gave_up || delivery == gpu::Delivery::under_way;
+    finish(waiting_.front(), delivery == gpu::Delivery::arrived);
+  }
+  for (; !metered_.empty(); metered_.pop_front()) {
+    const gpu::Delivery delivery = metered_.front().parcel->delivery();
+    if (delivery == gpu::Delivery::under_way) break;
+    try {
+      if (delivery == gpu::Delivery::arrived) charge(metered_.front());
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it goes uncharged
     }
-  } else {
-    const std::scoped_lock lock(mutex_);
-    std::span<const std::byte> rows = bytes.value_or(std::span<const std::byte>());
-    for (const Awaited& awaited : flight.awaited) {
-      const std::size_t size = awaited.rows * sizeof(Summary);
-      if (const Late late = awaited.late.lock()) {
-        late->settled = true;
-        if (size <= rows.size()) late->stats = stats_from_summaries(rows.first(size));
+  }
+  closed_ = closed_ || closing;
+  busy_ = !waiting_.empty();
+  return gave_up;
+}
+
+void DeviceQueue::finish(Waiting& waiting, bool arrived) noexcept {
+  Room& room = waiting.room;
+  wire::Reason reason = wire::Reason::gpu_failed;
+  try {
+    if (arrived && !(waiting.spoiled && *waiting.spoiled)) {
+      std::span<const std::byte> bytes = waiting.result->bytes().subspan(waiting.offset);
+      if (bytes.size() < room.data.size()) room.shrink(bytes.size());
+      if (bytes.data() != room.data.data()) {
+        std::ranges::copy(bytes.first(room.data.size()), room.data.begin());
       }
-      rows = rows.subspan(std::min(size, rows.size()));
+      return room.reservation.commit();
     }
-    finish_waiting();
+  } catch (const std::bad_alloc&) {
+    reason = wire::Reason::no_memory;
   }
-  --jobs_;
-}
-
-bool DeviceQueue::try_to_finish(Waiting& waiting) noexcept {
-  const Formula& formula = waiting.formula;
-  const auto is_settled = [](const Late& part) { return part->settled; };
-  if (!closed_ && !std::ranges::all_of(formula.parts, is_settled)) return false;
-
-  Room& room = waiting.destination.room;
-  long double squares = formula.squares;
-  for (const Late& part : formula.parts) {
-    const std::optional<Stats>& stats = part->stats;
-    if (!stats) {
-      drop(waiting.destination);
-      return true;
-    }
-    if (formula.gives == Formula::Gives::stats) put(room.data, *stats);
-    const long double norm = norm_of(*stats);
-    squares += norm * norm;
-  }
-  if (formula.gives == Formula::Gives::norm) {
-    put(room.data, static_cast<double>(std::sqrt(squares)));
-  }
-  room.reservation.commit();
-  return true;
-}
-
-void DeviceQueue::finish_waiting() noexcept {
-  waiting_.remove_if([this](Waiting& waiting) { return try_to_finish(waiting); });
-}
-
-void DeviceQueue::drop(Destination& destination) noexcept {
-  destination.room.reservation.abort();
+  if (waiting.spoiled) *waiting.spoiled = true;
+  room.reservation.abort();
   // If the last fragment was never reserved, the Sender has counted the record.
-  if (destination.room.last) {
-    sender_.journal().drop(*destination.site, destination.label, wire::Reason::gpu_failed);
-  }
+  if (room.last) sender_.journal().drop(*waiting.site, waiting.label, reason);
 }
 
 void DeviceQueue::close(std::optional<std::chrono::nanoseconds> patience) noexcept {
-  const bool may_call = patience && !paused();
-  if (may_call && busy()) sender_.back_pressure().wait_for_relief(*patience);
-  const bool quiet = may_call && !busy();
-
-  std::list<Unfetched> unfetched;
-  std::list<Flight> flights;
-  bool lost = false;
-  {
-    const std::scoped_lock lock(mutex_);
-    closed_ = true;
-    unfetched.swap(unfetched_);
-    flights.swap(flights_);
-    jobs_ -= unfetched.size();
-    lost = !waiting_.empty() || !flights.empty();
-    finish_waiting();
-  }
-  for (Flight& flight : flights) {
-    land(flight, std::nullopt);
-    // Giving back pinned memory calls the driver.
-    if (!may_call) std::ignore = flight.transfer.release();
-  }
-  pin_.release(quiet);
-  if (!lost) return;
+  if (patience && busy()) sender_.back_pressure().wait_for_relief(*patience);
+  const bool gave_up = collect(true);
+  pin_.release(patience && !gave_up);
+  if (!gave_up) return;
   warnings_.once("device late", [] {
     return "The Recorder closed before the GPU had finished, so its last records are dropped and "
            "counted. Synchronise and then close, or raise ring.block_timeout.";

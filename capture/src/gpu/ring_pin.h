@@ -3,10 +3,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 
-#include "tensortap/capture/device.h"
+#include "gpu/cuda/parcel.h"
 #include "tensortap/ringbuffer/ring_memory.h"
 #include "warnings.h"
 
@@ -18,7 +17,7 @@ class RingPin {
   RingPin(ring::Memory& memory, Warnings& warnings) : memory_(memory), warnings_(warnings) {}
 
   /// Whether devices may copy straight into the arena.
-  bool holds(const std::shared_ptr<CopyEngine>& engine) noexcept;
+  bool holds(const gpu::Gpu& device) noexcept;
   /// Unless the devices are `quiet`, the driver keeps the arena, and nothing else gets its address.
   void release(bool quiet) noexcept;
 
@@ -30,7 +29,7 @@ class RingPin {
   ring::Memory& memory_;
   Warnings& warnings_;
   std::atomic<State> state_ = State::untried;
-  std::shared_ptr<CopyEngine> engine_;  ///< published by `pinned`
+  const gpu::Gpu* device_ = nullptr;  ///< published by `pinned`
 };
 
 }  // namespace tensortap::detail

@@ -41,6 +41,7 @@ class Emitter {
   Outcome send_summary(const Site& site, Site& target, const SummaryArray& summary,
                        const Moment& moment, Take take);
 
+  [[nodiscard]] const ShardPlace* place_of(const Site& site) { return places_.find(site); }
   [[nodiscard]] CallMasks& call_masks() noexcept { return call_masks_; }
   [[nodiscard]] bool needs_weights(const Site& site, const Route& route);
   void give_weights(const Site& site, const Route& route, const TensorView& weights);
@@ -113,7 +114,7 @@ class Emitter {
   Outcome send_output(Site& site, const Output& output, const Result& result, const Moment& moment,
                       Take take);
   Outcome send_norm(Site& site, std::vector<Late> late_parts, long double squares,
-                    const Moment& moment, Take take) noexcept;
+                    const Moment& moment, Take take);
   void hold(const Offer& offer, const Output& output, const Result& result);
 
   Sender& sender_;

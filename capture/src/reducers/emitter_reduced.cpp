@@ -74,7 +74,8 @@ void Emitter::run_reducers(const Offer& offer, std::size_t excerpt, const Source
     result.dtype = source.values.dtype;
     result.shape.assign(shape.begin(), shape.end());
     if (source.device != nullptr) {
-      result.late = devices_.summarise(*source.device, offer.moment.plan->fused_stats);
+      result.late = i < source.late.size() ? source.late[i] : nullptr;
+      result.made = result.late != nullptr;
     } else if (by_rows) {
       source.selected->reduce_along(job, run_on_trainer_threads);
     } else {
@@ -138,7 +139,7 @@ Outcome Emitter::send_result(const Site& site, Site& target, Kind kind, const Re
       .shape = result.shape,
       .parts = {}};
   if (result.late) {
-    return devices_.send_formula(target, message, {.parts = {result.late}}, moment.plan->policy);
+    return devices_.send(target, message, result.late, moment.plan->policy);
   }
   const auto size = static_cast<std::int64_t>(result.payload.size());
   const TensorView part{.data = result.payload.data(), .dtype = DType::uint8, .shape = {&size, 1}};
@@ -156,7 +157,7 @@ Outcome Emitter::send_summary(const Site& site, Site& target, const SummaryArray
 }
 
 Outcome Emitter::send_norm(Site& site, std::vector<Late> late_parts, long double squares,
-                           const Moment& moment, Take take) noexcept {
+                           const Moment& moment, Take take) {
   if (late_parts.empty()) {
     const auto norm = static_cast<double>(std::sqrt(squares));
     const Source number{.shape = {}, .values = {.data = &norm, .dtype = DType::float64}};
@@ -166,9 +167,8 @@ Outcome Emitter::send_norm(Site& site, std::vector<Late> late_parts, long double
       .label = label_for(site, moment, take, Kind::tensor, Series::values, DType::float64),
       .shape = {},
       .parts = {}};
-  return devices_.send_formula(site, message,
-                               {DeviceQueue::Formula::Gives::norm, std::move(late_parts), squares},
-                               moment.plan->policy);
+  return devices_.send(site, message, late_norm(std::move(late_parts), squares),
+                       moment.plan->policy);
 }
 
 Outcome Emitter::send_output(Site& site, const Output& output, const Result& result,

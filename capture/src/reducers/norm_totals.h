@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "gpu/late_stats.h"
+#include "gpu/late_result.h"
 #include "routing/site.h"
 
 namespace tensortap::detail {

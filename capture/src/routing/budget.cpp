@@ -16,27 +16,29 @@ constexpr Allowances::Seconds saved_time{0.5};
 // Listeners get this part of the allowance even if logged values take it all.
 constexpr double least_share = 0.1;
 
-thread_local bool metering = false;
+thread_local const Budget::Payer* metering = nullptr;
 
 std::size_t lowest(ListenerSet set) { return static_cast<std::size_t>(std::countr_zero(set)); }
 
 }  // namespace
 
+std::optional<Budget::Payer> Budget::payer() noexcept {
+  return metering != nullptr ? std::optional(*metering) : std::nullopt;
+}
+
 void Budget::Meter::start(Budget& budget, const Plan& plan, ListenerSet listeners) noexcept {
   // A mode's first step pays for what is done only once.
-  if (metering || budget.steps_.is_discovery_step()) return;
-  metering = true;
-  budget_ = &budget;
-  plan_ = &plan;
-  listeners_ = listeners;
+  if (metering != nullptr || budget.steps_.is_discovery_step()) return;
+  payer_ = {&budget, &plan, listeners};
+  metering = &payer_;
   began_ = Clock::now();
 }
 
 void Budget::Meter::stop() noexcept {
-  metering = false;
+  metering = nullptr;
   // A listener that forks ends up here in the child, where the lock may be held for ever.
-  if (budget_->steps_.token() != 0 || listeners_ == 0) {
-    budget_->charge(*plan_, listeners_, Clock::now() - began_);
+  if (payer_.budget->steps_.token() != 0 || payer_.listeners == 0) {
+    payer_.charge(Clock::now() - began_);
   }
 }
 

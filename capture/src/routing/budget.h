@@ -21,6 +21,17 @@ namespace tensortap::detail {
 /// may call it.
 class Budget {
  public:
+  /// Those who pay for some time.
+  struct Payer {
+    Budget* budget = nullptr;
+    const Plan* plan = nullptr;
+    ListenerSet listeners = 0;
+
+    void charge(Allowances::Seconds time) const noexcept { budget->charge(*plan, listeners, time); }
+  };
+  /// That of this thread's Meter, if one is running.
+  static std::optional<Payer> payer() noexcept;
+
   /// Charges its own lifetime to `listeners` in equal parts or, if there are none, to all. It
   /// reads no clock without a budget, or inside another Meter.
   class Meter {
@@ -32,7 +43,7 @@ class Budget {
     Meter(const Meter&) = delete;
     Meter& operator=(const Meter&) = delete;
     ~Meter() {
-      if (budget_ != nullptr) [[unlikely]]
+      if (payer_.budget != nullptr) [[unlikely]]
         stop();
     }
 
@@ -40,9 +51,7 @@ class Budget {
     void start(Budget& budget, const Plan& plan, ListenerSet listeners) noexcept;
     void stop() noexcept;
 
-    Budget* budget_ = nullptr;
-    const Plan* plan_ = nullptr;
-    ListenerSet listeners_ = 0;
+    Payer payer_;
     Clock::time_point began_;
   };
 

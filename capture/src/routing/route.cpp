@@ -67,7 +67,6 @@ void Route::add(const ListenerSpec& listener, ListenerSet bit, Excerpt excerpt, 
   (chosen.empty() ? whole : reduced) |= bit;
   if (chosen.empty()) add_output({.target = &target, .excerpt = part, .listeners = bit});
   for (const Reducer* reducer : chosen) {
-    if (reducer != &stats_reducer) need_host |= bit;  // the only one with a device version
     const std::size_t reduction = share_or_add(
         reductions, {reducer, listener.per, part, bit},
         [](const Reduction& each) { return std::tie(each.reducer, each.per, each.excerpt); });

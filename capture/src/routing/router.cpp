@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "gpu/captured_graph.h"
 #include "lifecycle/attempts.h"
 #include "routing/routing.h"
 
@@ -21,7 +22,7 @@ Site* Router::site(std::string_view name) noexcept {
 }
 
 std::uint8_t Router::wanted(Site& site) noexcept {
-  const Moment moment = routing_.steps.now();
+  const Moment moment = routing_.moment_for_hooks();
   if (moment.due == 0) return 0;
   unsigned wants = 0;
   routing_.warnings.guard("A name is not captured", [&] {
@@ -40,11 +41,12 @@ std::uint8_t Router::wanted(Site& site) noexcept {
 }
 
 bool Router::any_due() const noexcept {
-  return routing_.steps.due() != 0 || routing_.steps.is_discovery_step();
+  return routing_.steps.due() != 0 || routing_.steps.is_discovery_step() ||
+         routing_.graph != nullptr;
 }
 
 bool Router::prefix_is_due(std::string_view prefix, bool by_any_pattern) const noexcept {
-  const Moment moment = routing_.steps.now();
+  const Moment moment = routing_.moment_for_hooks();
   return moment.plan->may_want(moment.due, prefix, by_any_pattern);
 }
 
@@ -78,11 +80,18 @@ void Router::begin_call(const Site& inputs) noexcept {
   });
 }
 
-std::uint64_t Router::step_token() const noexcept { return routing_.steps.token(); }
+std::uint64_t Router::step_token() const noexcept {
+  return routing_.graph == nullptr ? routing_.steps.token() : routing_.moment_of_any_step().token;
+}
 
 std::uint64_t Router::selection_token() const noexcept { return routing_.steps.selection_token(); }
 
 std::uint32_t Router::next_call(Site& site) noexcept {
+  if (CapturedGraph* graph = routing_.graph) [[unlikely]] {
+    std::uint32_t call = 0;
+    routing_.warnings.guard("Capture failed", [&] { call = graph->next_call(site); });
+    return call;
+  }
   const Moment moment = routing_.steps.now();
   if (moment.token == 0) return 0;
   const std::uint32_t call = site.calls.next(moment.mode, moment.step);

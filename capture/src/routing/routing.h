@@ -15,6 +15,8 @@
 
 namespace tensortap::detail {
 
+class CapturedGraph;
+
 /// All that a Recorder knows of names, listeners and steps. It outlasts each Attempt.
 struct Routing {
   /// Throws BadValueError for bad settings.
@@ -29,7 +31,15 @@ struct Routing {
   TrainingSteps training;
   CustomListeners custom{warnings};
   NameSurvey survey{warnings};
-  std::atomic<bool> compiled = false;  ///< see Router::note_compiled
+  std::atomic<bool> compiled = false;                 ///< see Router::note_compiled
+  std::atomic<CapturedGraph*> graph = nullptr;        ///< while one is being captured
+  std::atomic<const Plan*> plan_for_graph = nullptr;  ///< if that is outside any step
+
+  /// The present one, except that a graph is captured for every step that may replay it.
+  [[nodiscard]] Moment moment_for_hooks() const noexcept {
+    return graph == nullptr ? steps.now() : moment_of_any_step();
+  }
+  [[nodiscard]] Moment moment_of_any_step() const noexcept;
 };
 
 }  // namespace tensortap::detail

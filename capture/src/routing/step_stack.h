@@ -79,6 +79,8 @@ class StepStack {
   }
   [[nodiscard]] std::uint64_t selection_token() const noexcept { return selection_token_; }
 
+  /// Has hooks work out again what is wanted.
+  void change_selection() noexcept { ++selection_token_; }
   /// After this no step continues one that has ended.
   void forget_ended_steps() noexcept;
   /// Makes it look, for good, as if no step had begun.

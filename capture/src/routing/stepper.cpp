@@ -71,7 +71,7 @@ std::int64_t Stepper::begin(std::optional<std::int64_t> given, std::string_view 
   } else {
     routing_.warnings.guard("Capture failed", [&] { attempt.emitter.flush_pending(); });
   }
-  if (attempt.devices.busy()) attempt.devices.advance();
+  attempt.devices.poll();
   // That flush is not worth a wait for the GPU.
   if (steps.changes_mode(mode) && !attempt.devices.busy() &&
       steps.plan().policy.on_full == OnFull::block) {
@@ -118,7 +118,7 @@ void Stepper::end() noexcept {
   routing_.warnings.guard("Capture at a step's end failed", [&] {
     const Budget::Meter meter(attempt.budget, *moment.plan, 0);
     attempt.emitter.end_step(moment);
-    if (attempt.devices.busy()) attempt.devices.advance();
+    attempt.devices.poll();
     if (!steps.is_discovery_step()) return;
     if (const auto step = steps.innermost()) routing_.survey.end_step(*moment.plan, step->mode);
   });

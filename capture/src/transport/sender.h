@@ -29,6 +29,13 @@ struct Room {
   std::span<std::byte> data;
   std::uint64_t offset = 0;  ///< in the whole record's data
   bool last = true;
+
+  /// For a record in one piece, whose data has turned out shorter.
+  void shrink(std::size_t size) noexcept {
+    const std::size_t prefix = reservation.payload().size() - data.size();
+    reservation.shrink(static_cast<std::uint32_t>(prefix + size));
+    data = reservation.payload().subspan(prefix);
+  }
 };
 
 /// Puts records in the ring, or counts them as dropped. Any thread may call it.
@@ -50,7 +57,8 @@ class Sender {
   /// Later window records tell the writer that those below `seq` have aged out.
   void set_window_floor(std::uint64_t seq) noexcept { window_floor_ = seq; }
 
-  [[nodiscard]] const ring::Producer& producer() const noexcept { return producer_; }
+  /// More data than this is sent in fragments.
+  [[nodiscard]] std::uint32_t fragment_size() const noexcept { return fragment_size_; }
   [[nodiscard]] Journal& journal() noexcept { return journal_; }
   [[nodiscard]] BackPressure& back_pressure() noexcept { return back_pressure_; }
   [[nodiscard]] UrgentCommits& urgent_commits() noexcept { return urgent_commits_; }

@@ -216,8 +216,12 @@ void Attachment::offer_parameters_once(Engine& engine) noexcept {
   try {
     const std::scoped_lock lock(mutex_);
     if (step == last_ended_ || !open_served_.insert(step).second) return;
+    std::vector<Offered> values;
+    for (const auto& [name, parameter] : parameters_) {
+      if (with_values) values.push_back({parameter.site, parameter.tensor()});
+    }
+    offer_together(engine, values);
     for (auto& [name, parameter] : parameters_) {
-      if (with_values) offer(engine, parameter.site, parameter.tensor());
       if (with_state) offer_state(engine, name, parameter);
     }
   } catch (const std::exception& error) {

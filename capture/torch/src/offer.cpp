@@ -2,10 +2,12 @@
 
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
-#include "stream_tensor.h"
+#include "on_gpu.h"
 #include "tensortap/torch.h"
 #include "unobserved.h"
 
@@ -106,9 +108,9 @@ void offer(Engine& engine, Site* site, const at::Tensor& tensor, Take take) noex
   if (!tensor.defined()) return;
   if (!is_wanted(engine, site)) return announce(engine, site, tensor);
   try {
-    if (has_stream(tensor)) {
-      StreamTensor value(tensor, dtype_from(tensor.scalar_type()));
-      if (engine.taker().take_on_device(*site, value, take)) return;
+    if (is_on_gpu(tensor)) {
+      const DeviceItem item{site, on_gpu(tensor, dtype_from(tensor.scalar_type()))};
+      if (engine.taker().take_on_device({&item, 1}, take) != 0) return;
     }
     if (is_plain(tensor)) {
       engine.taker().take(*site, view_of(tensor), take);
@@ -122,10 +124,23 @@ void offer(Engine& engine, Site* site, const at::Tensor& tensor, Take take) noex
   }
 }
 
+void offer_together(Engine& engine, std::span<const Offered> tensors) {
+  for (std::size_t done = 0; done < tensors.size();) {
+    std::vector<DeviceItem> batch;
+    for (const auto& [site, tensor] : tensors.subspan(done)) {
+      if (!tensor.defined() || !is_on_gpu(tensor) || !is_wanted(engine, site)) break;
+      batch.push_back({site, on_gpu(tensor, dtype_from(tensor.scalar_type()))});
+    }
+    const std::size_t taken = engine.taker().take_on_device(batch, {});
+    if (taken == 0) offer(engine, tensors[done].site, tensors[done].tensor);
+    done += std::max<std::size_t>(taken, 1);
+  }
+}
+
 void offer_weights(Engine& engine, Site* site, const at::Tensor& parameter) noexcept {
   if (site == nullptr || (engine.router().wanted(*site) & want_weights) == 0) return;
   try {
-    if (has_stream(parameter) && StreamTensor(parameter, {}).engine->capturing()) return;
+    if (is_on_gpu(parameter) && is_in_capture(parameter)) return;
     engine.taker().give_weights(*site, view_of(made_plain(parameter)));
   } catch (const std::exception&) {
     // The gradient is then stored whole.
@@ -156,9 +171,11 @@ Outcome log(Recorder& recorder, std::string_view name, const at::Tensor& value,
             std::optional<std::int64_t> step) noexcept {
   if (!value.defined()) return Outcome::invalid_tensor;
   try {
-    if (detail::has_stream(value)) {
-      detail::StreamTensor on_device(value, detail::dtype_from(value.scalar_type()));
-      const auto started = detail::engine_of(recorder)->log_on_device(name, on_device, step);
+    if (detail::is_on_gpu(value)) {
+      detail::DeviceTensor on_device =
+          detail::on_gpu(value, detail::dtype_from(value.scalar_type()));
+      const auto started =
+          detail::engine_of(recorder)->taker().log_on_device(name, on_device, step);
       if (started) return *started;
     }
     return recorder.log(name, detail::view_of(detail::made_plain(value)), step);

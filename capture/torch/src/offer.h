@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <span>
+
 #include "tensortap/capture/engine.h"
 
 namespace tensortap::detail {
@@ -9,6 +11,13 @@ namespace tensortap::detail {
 /// Hands `tensor` to the listeners that want `site`, or counts it as skipped with the reason. If
 /// none does, only announces it. Ignores an undefined tensor.
 void offer(Engine& engine, Site* site, const at::Tensor& tensor, Take take = {}) noexcept;
+
+struct Offered {
+  Site* site;
+  at::Tensor tensor;
+};
+/// `offer` for each, with one launch for neighbours on a GPU.
+void offer_together(Engine& engine, std::span<const Offered> tensors);
 
 /// Hands over the parameter whose gradient `site` is, if its mask is still to be made from it.
 void offer_weights(Engine& engine, Site* site, const at::Tensor& parameter) noexcept;

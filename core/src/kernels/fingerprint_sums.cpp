@@ -6,6 +6,7 @@
 
 #include "kernels/block_stats.h"
 #include "kernels/simd_targets.h"
+#include "tensortap/core/device_results.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/fingerprint_sums.cpp"
@@ -132,7 +133,7 @@ void add_pages(const ValueBlock& values, DType dtype, const std::byte* bits, std
   }
   print.norm = std::hypot(print.norm, std::sqrt(squares));
   print.count += values.count;
-  print.hash += values.count * (mix_bits(static_cast<std::uint64_t>(dtype)) | 1U);
+  print.hash += values.count * hash_of_dtype(dtype);
 }
 
 }  // namespace

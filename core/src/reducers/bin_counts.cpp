@@ -229,6 +229,22 @@ void BinCounts::add(const BinCounts& other) {
 
 void BinCounts::add_zeros(std::uint64_t count) { state_->unbinned.zero += count; }
 
+void BinCounts::add_nonfinite(std::uint64_t nan, std::uint64_t posinf, std::uint64_t neginf) {
+  state_->unbinned += {.nan = nan, .posinf = posinf, .neginf = neginf};
+}
+
+void BinCounts::add_to_bin(bool negative, std::uint32_t magnitude, std::uint64_t count) {
+  state_->add(magnitude + (negative ? negative_bin : 0), count);
+}
+
+std::size_t BinCounts::most_bytes(std::size_t bins, std::uint64_t values) noexcept {
+  // A gap takes one byte, unless it skips 128 bins or more. Counts are longest when they are equal.
+  const std::size_t filled = std::min<std::uint64_t>(bins, values);
+  const auto count_bytes = static_cast<std::size_t>(std::bit_width(values / bins) / 7) + 2;
+  return (6 * max_varint_bytes) + (filled * (1 + count_bytes)) +
+         (2 * std::min<std::size_t>(filled, bin_numbers / 128));
+}
+
 void BinCounts::add_encoded(std::span<const std::byte> payload) {
   // Check all of it first, so that a damaged payload adds nothing.
   const Unbinned unbinned = parse(payload, [](std::uint32_t, std::uint64_t) {});

@@ -8,6 +8,7 @@
 
 #include "kernels/fingerprint_sums.h"
 #include "reducers/accumulator.h"
+#include "tensortap/core/device_results.h"
 #include "tensortap/core/reducer.h"
 #include "tensortap/error.h"
 
@@ -136,9 +137,7 @@ class FingerprintAccumulator final : public Accumulator {
   }
 
   void finish(std::vector<std::byte>& payload) override {
-    SummaryArray result = empty_summary(fingerprint_reducer);
-    put_fingerprint(print_, result.cell(0));
-    encode_summary(result, payload);
+    encode_summary(summary_of(print_), payload);
   }
 
  private:
@@ -154,6 +153,16 @@ constexpr FingerprintCell no_fingerprint{};
 constexpr std::array fingerprint_statistics{Statistic{"l2", fingerprint_norm}};
 
 }  // namespace
+
+std::uint64_t hash_of_dtype(DType dtype) noexcept {
+  return mix_bits(static_cast<std::uint64_t>(dtype)) | 1U;
+}
+
+SummaryArray summary_of(const Fingerprint& print) {
+  SummaryArray summary = empty_summary(fingerprint_reducer);
+  put_fingerprint(print, summary.cell(0));
+  return summary;
+}
 
 constinit const Reducer fingerprint_reducer{
     .kind = Kind{5},

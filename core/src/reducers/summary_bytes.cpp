@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "tensortap/core/device_results.h"
 #include "tensortap/core/payload.h"
 #include "tensortap/core/reducer.h"
 #include "tensortap/error.h"
@@ -56,6 +57,11 @@ T take_number(const std::byte*& in) {
 }
 
 }  // namespace
+
+std::size_t encoded_size(const Reducer& reducer, std::size_t rank, std::size_t cells) {
+  const SummaryHead head = head_for(reducer, rank);
+  return head.prefix_bytes() + (head.cell_bytes() * cells);
+}
 
 void encode_summary(const SummaryArray& summary, std::vector<std::byte>& payload) {
   const SummaryHead head = head_for(*find_reducer(summary.kind), summary.dims.size());

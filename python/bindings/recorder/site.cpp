@@ -107,12 +107,17 @@ void Site::take(nb::handle tensor, std::uint32_t call, bool provisional) const {
 
 void Site::take_at(std::string_view place, nb::handle tensor, std::uint32_t call,
                    bool provisional) const {
-  if (due_outputs() == 0) return;
+  const std::uint8_t due = due_outputs();
+  if (due == 0) return;
   set_place(place);
-  if (TensorView view; view_plain_tensor(tensor, view)) {
-    offer(*this, tensor, view, {.call = call, .provisional = provisional});
-  } else {
-    engine_->taker().prepare_and_take(*handle_, {.call = call, .provisional = provisional}, [&] {
+  const detail::Take take{.call = call, .provisional = provisional};
+  detail::DeviceItem item{.site = handle_, .tensor = {}};
+  const Found found = find_plain_tensor(tensor, item.tensor);
+  if (found == Found::on_host) {
+    offer(*this, tensor, item.tensor.view, take);
+  } else if (found == Found::nowhere || (due & detail::want_custom) != 0 ||
+             engine_->taker().take_on_device({&item, 1}, take) == 0) {
+    engine_->taker().prepare_and_take(*handle_, take, [&] {
       call_uncompiled(pytorch()->fallbacks.take, Site(*this), tensor, call, provisional);
     });
   }

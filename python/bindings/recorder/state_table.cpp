@@ -2,8 +2,11 @@
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "bindings.h"
@@ -20,38 +23,58 @@ struct StateRow {
   std::string place;
 };
 
-/// Tensors that go to the engine together.
+/// Tensors that go to the engine together: all on the host, or all on GPUs.
 class StateBatch {
  public:
   StateBatch(std::size_t capacity, bool provisional) : provisional_(provisional) {
-    items_.reserve(capacity);
-    tensors_.reserve(capacity);
+    held_.reserve(capacity);
   }
 
   /// False for a tensor that needs Python, to be read or for a custom listener.
   bool add(const StateRow& row, const nb::object& tensor) {
-    TensorView view;
-    if ((row.site.due_outputs() & detail::want_custom) != 0) return false;
-    if (row.site.handle() == nullptr || !view_plain_tensor(tensor, view)) return false;
+    if (row.site.handle() == nullptr || (row.site.due_outputs() & detail::want_custom) != 0) {
+      return false;
+    }
+    detail::DeviceTensor plain;
+    const Found found = find_plain_tensor(tensor, plain);
+    if (found == Found::nowhere) return false;
+    if (found == Found::on_host ? !on_gpus_.empty() : !on_host_.empty()) send();
     row.site.set_place(row.place);
-    engine_ = &row.site.engine();
-    items_.push_back({.site = row.site.handle(), .tensor = view});
-    tensors_.push_back(tensor);
+    if (found == Found::on_host) {
+      on_host_.push_back({row.site.handle(), plain.view});
+    } else {
+      on_gpus_.push_back({row.site.handle(), std::move(plain)});
+    }
+    held_.push_back({&row, tensor});
     return true;
   }
 
-  void send() noexcept {
-    if (items_.empty()) return;
-    engine_->taker().take(items_, {.provisional = provisional_});
-    items_.clear();
-    tensors_.clear();
+  void send() {
+    if (held_.empty()) return;
+    detail::Taker& taker = held_.front().row->site.engine().taker();
+    taker.take(on_host_, {.provisional = provisional_});
+    for (std::size_t done = 0; done < on_gpus_.size();) {
+      const std::size_t taken =
+          taker.take_on_device(std::span(on_gpus_).subspan(done), {.provisional = provisional_});
+      const auto& [row, tensor] = held_[done];
+      if (taken == 0) row->site.take_at(row->place, tensor, 0, provisional_);
+      done += std::max<std::size_t>(taken, 1);
+    }
+    on_host_.clear();
+    on_gpus_.clear();
+    held_.clear();
   }
 
  private:
+  struct HeldTensor {
+    const StateRow* row;
+    nb::object tensor;  ///< it owns what the view points to
+  };
+
   bool provisional_;
-  detail::Engine* engine_ = nullptr;
-  std::vector<detail::BatchItem> items_;
-  std::vector<nb::object> tensors_;  ///< they own what the views point to
+  std::vector<detail::BatchItem> on_host_;
+  std::vector<detail::DeviceItem> on_gpus_;
+  std::vector<HeldTensor> held_;
 };
 
 /// The rows are of one session. Returns the positions of those that have no tensor now.

@@ -52,32 +52,46 @@ bool storage_is_freed(const PyTorch& torch, nb::handle tensor, const void* data)
 
 }  // namespace
 
-bool view_plain_tensor(nb::handle object, TensorView& view) {
+Found find_plain_tensor(nb::handle object, detail::DeviceTensor& tensor) {
   const PyTorch* torch = pytorch();
-  if (torch == nullptr || torch->exchange == nullptr || !torch->is_plain(object)) return false;
+  if (torch == nullptr || torch->exchange == nullptr || !torch->is_plain(object))
+    return Found::nowhere;
   DLTensor exported;
   if (torch->exchange->dltensor_from_py_object_no_sync(object.ptr(), &exported) != 0) {
     PyErr_Clear();  // sparse, nested, meta and the like
-    return false;
+    return Found::nowhere;
   }
   const std::optional<DType> dtype = dtype_from(exported.dtype);
-  if (!dtype || exported.device.device_type != kDLCPU || exported.data == nullptr) return false;
+  if (!dtype || exported.data == nullptr) return Found::nowhere;
+  const auto [place, device] = exported.device;
+  if (place != kDLCPU && (place != kDLCUDA || torch->exchange->current_work_stream == nullptr)) {
+    return Found::nowhere;
+  }
   // The export ignores that a view may be negated or conjugated lazily.
-  if (says(object, torch->names.is_neg)) return false;
-  if (*dtype == DType::complex64 && says(object, torch->names.is_conj)) return false;
-  if (storage_is_freed(*torch, object, exported.data)) return false;
+  if (says(object, torch->names.is_neg)) return Found::nowhere;
+  if (*dtype == DType::complex64 && says(object, torch->names.is_conj)) return Found::nowhere;
+  if (storage_is_freed(*torch, object, exported.data)) return Found::nowhere;
 
   const auto dimensions = static_cast<std::size_t>(exported.ndim);
-  view = {.data = static_cast<const char*>(exported.data) + exported.byte_offset,
-          .dtype = *dtype,
-          .shape = {exported.shape, dimensions},
-          .strides = {exported.strides, exported.strides != nullptr ? dimensions : 0}};
-  return true;
+  tensor.view = {.data = static_cast<const char*>(exported.data) + exported.byte_offset,
+                 .dtype = *dtype,
+                 .shape = {exported.shape, dimensions},
+                 .strides = {exported.strides, exported.strides != nullptr ? dimensions : 0}};
+  if (place == kDLCPU) return Found::on_host;
+  if (torch->exchange->current_work_stream(place, device, &tensor.stream) != 0) {
+    PyErr_Clear();
+    return Found::nowhere;
+  }
+  tensor.dense = true;
+  tensor.device = device;
+  return Found::on_gpu;
 }
 
 ValueView::ValueView(nb::handle object) {
   if (!nb::isinstance<nb::tuple>(object)) {
-    valid_ = view_plain_tensor(object, view_);
+    detail::DeviceTensor plain;
+    valid_ = find_plain_tensor(object, plain) == Found::on_host;
+    view_ = plain.view;
     return;
   }
   const auto memory = nb::borrow<nb::tuple>(object);

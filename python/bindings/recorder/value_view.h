@@ -5,12 +5,16 @@
 #include <cstdint>
 #include <vector>
 
+#include "tensortap/capture/device.h"
 #include "tensortap/tensor_view.h"
 
 namespace tensortap::bindings {
 
-/// Points `view` at `object` if that is a plain, dense tensor whose host memory holds its values.
-bool view_plain_tensor(nanobind::handle object, TensorView& view);
+enum class Found : std::uint8_t { nowhere, on_host, on_gpu };
+
+/// Describes `object` if that is a plain, dense tensor whose memory holds its values. On the host,
+/// only the view is filled in.
+Found find_plain_tensor(nanobind::handle object, detail::DeviceTensor& tensor);
 
 /// The view of a plain tensor, or of the tuple (address, dtype, shape, strides) by which Python
 /// describes any other memory. Valid while the object is.

@@ -49,8 +49,9 @@ def _on_device(tensor: Tensor) -> DeviceValue | None:
             and not compat.tensors.is_zero_tensor(tensor)
             and tensor.untyped_storage().nbytes() != 0
         )
-        dtype, shape = (_dtype_name(tensor), tensor.shape) if dense else ("", torch.Size())
-        return DeviceValue(devices.engine_for(tensor), tensor, dtype, shape)
+        if dense:
+            tensor = tensor.resolve_conj().resolve_neg()
+        return devices.device_value(tensor, _memory(tensor) if dense else None)
 
 
 def _take_on_device(site: Site, tensor: Tensor, call: int, provisional: bool) -> bool:
@@ -65,10 +66,10 @@ def _take_on_device(site: Site, tensor: Tensor, call: int, provisional: bool) ->
     return True
 
 
-def _memory(on_host: Tensor) -> Memory:
-    if on_host.numel() and not on_host.data_ptr():
+def _memory(tensor: Tensor) -> Memory:
+    if tensor.numel() and not tensor.data_ptr():
         raise _NoValues("it has no memory of its own")
-    return on_host.data_ptr(), _dtype_name(on_host), tuple(on_host.shape), on_host.stride()
+    return tensor.data_ptr(), _dtype_name(tensor), tuple(tensor.shape), tensor.stride()
 
 
 def _plain(tensor: Tensor) -> Tensor:

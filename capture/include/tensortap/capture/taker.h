@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
 
+#include "tensortap/capture/device.h"
 #include "tensortap/capture/router.h"
 #include "tensortap/outcome.h"
 #include "tensortap/tensor_view.h"
@@ -16,7 +18,7 @@ struct SummaryArray;
 
 namespace tensortap::detail {
 
-class DeviceTensor;
+class CapturedGraph;
 struct Moment;
 struct Source;
 
@@ -42,6 +44,11 @@ struct BatchItem {
   TensorView tensor;
 };
 
+struct DeviceItem {
+  Site* site = nullptr;
+  DeviceTensor tensor;
+};
+
 /// Checks each tensor that it is given, and serves the due listeners with it. Any thread may call
 /// any member, also after the Recorder has closed or in a forked child.
 class Taker {
@@ -57,12 +64,22 @@ class Taker {
   Outcome take(Site& site, const SparseView& tensor, Take take) noexcept;
   /// `take` for each, in order.
   void take(std::span<const BatchItem> batch, Take take) noexcept;
-  /// Serves the listeners without waiting for the device. False, with nothing done, if they need
-  /// the values on the host now.
-  bool take_on_device(Site& site, DeviceTensor& tensor, Take take) noexcept;
-  /// Likewise for `log`, which gives no outcome then.
+  /// Serves the listeners without waiting for the device, in one launch for as many of the batch's
+  /// first tensors as it can. Returns how many: 0 if they need the first one's values on the host.
+  std::size_t take_on_device(std::span<const DeviceItem> batch, Take take) noexcept;
+  /// `log` without waiting. No outcome if the values are needed on the host.
   std::optional<Outcome> log_on_device(std::string_view name, DeviceTensor& value,
                                        std::optional<std::int64_t> step) noexcept;
+
+  /// Just before `device` begins to capture a CUDA graph. Until `end_graph`, hooks find every
+  /// listener due, and what they offer goes into the result, which must last so long. May be null.
+  std::shared_ptr<CapturedGraph> begin_graph(int device) noexcept;
+  void end_graph() noexcept;
+  /// Whether a hook has offered anything to it.
+  static bool has_taps(const CapturedGraph& graph) noexcept;
+  /// Runs `replay`, which launches that graph on `stream`, and records it in the current step.
+  void replay_graph(CapturedGraph& graph, void* stream, const std::function<void()>& replay);
+
   /// Runs `work`, which makes a tensor readable at some cost and then takes it. Under
   /// `capture.max_overhead` that is timed, and left out if every listener sits out the step.
   void prepare_and_take(Site& site, Take take, const std::function<void()>& work);
@@ -84,6 +101,14 @@ class Taker {
   void set_attributes(Site& site, std::string_view json) noexcept;
 
  private:
+  struct DeviceWork;
+
+  /// Nothing if the listeners need the values on the host.
+  std::optional<DeviceWork> plan_on_device(const DeviceItem& item, const Moment& moment, Take take);
+  void give_up_on_device(const DeviceItem& item, const Moment& moment, Take take, bool in_graph);
+  /// Whether replays of the graph that is being captured will see to it.
+  bool add_to_graph(const DeviceItem& item, Take take);
+  void warn_of_graph(std::string_view name) noexcept;
   Outcome take_source(Site& site, const Source& source, const Moment& moment, Take take) noexcept;
   Outcome serve_listeners(Site& site, const Source& source, const Moment& moment,
                           Take take) noexcept;

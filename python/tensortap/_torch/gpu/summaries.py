@@ -1,33 +1,50 @@
-"""Reduces a tensor on its own device, to rows of `detail::Summary`, without reading a value."""
+"""Statistics by Torch ops, for a GPU on which the kernels cannot run. Nothing waits for it."""
 
+import ctypes
 import math
+from collections import deque
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from tensortap._capture import host
+from tensortap._torch import compat
 
 #: Bounds the temporaries, and keeps a count exact in float32.
 LARGEST_PIECE = 1 << 24
 _NARROW_FLOATS = (torch.float32, torch.bfloat16, torch.float16)
-_kernel_works = True
+# Where `detail::TorchOpsRow` has its count, and its two flags after that.
+_COUNT, _ARRIVED, _WIDTH = 9, 10, 12
+_ROWS_AT_ONCE = 256
+#: The one that has been lent for longest is first.
+_rows: deque[Tensor] = deque()
 
 
-def summarise(tensor: Tensor, fused: bool) -> Tensor:
-    global _kernel_works
-    if fused and _kernel_works and tensor.dtype in _NARROW_FLOATS:
-        try:
-            from tensortap._torch.gpu import summary_kernel
+def start(tensor: Tensor) -> list[int]:
+    """The addresses of the rows to which its pieces' statistics are on their way."""
+    with compat.tensors.unobserved(), compat.tensors.without_autocast():
+        summaries = [summarise(piece) for piece in _pieces(tensor.detach())]
+        rows = [_free_row() for _ in summaries]
+        for row, summary in zip(rows, summaries, strict=True):
+            row[:_ARRIVED].copy_(summary, non_blocking=True)
+            row[_ARRIVED].copy_(summary[_COUNT], non_blocking=True)
+        return [row.data_ptr() for row in rows]
 
-            return summary_kernel.summarise(tensor)
-        except torch.OutOfMemoryError:
-            pass  # Torch ops work piece by piece
-        except Exception as error:  # Triton is missing, or cannot compile for this machine
-            _kernel_works = False
-            cause = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
-            host.warn(f"gpu.fused_stats is on, but Torch ops stand in for Triton here. {cause}")
-    return torch.stack([_summary(piece) for piece in _pieces(tensor)])
+
+def _pinned(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float64, device="cpu", pin_memory=True)
+
+
+def _free_row() -> Tensor:
+    if not _rows or not all(_rows[0][_ARRIVED:].tolist()):
+        with torch.inference_mode(False):
+            more = _pinned(_ROWS_AT_ONCE, _WIDTH).fill_(1)
+            # After a CUDA error, to free it would abort the process before the user's traceback.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(more))
+            _rows.rotate(-1)
+            _rows.extendleft(more)
+    _rows.rotate(-1)
+    return _rows[-1].zero_()
 
 
 def _pieces(tensor: Tensor) -> Iterator[Tensor]:
@@ -55,7 +72,7 @@ def _count_special(values: Tensor) -> Tensor:
     return marks.view(4, -1).sum(1, dtype=torch.float64 if wide else torch.float32).double()
 
 
-def _summary(piece: Tensor) -> Tensor:
+def summarise(piece: Tensor) -> Tensor:
     values = _as_floats(piece)
     counts = _count_special(values)
     # Selecting the finite values would wait for their number. So the largest of them stands in
@@ -71,4 +88,4 @@ def _summary(piece: Tensor) -> Tensor:
         unit = extremes.new_ones([])
     std, mean = torch.std_mean(filled - high, correction=0)
     count = extremes.new_full([], values.numel())
-    return torch.cat([counts, extremes, torch.stack([unit, mean, std, count, count])])
+    return torch.cat([counts, extremes, torch.stack([unit, mean, std, count])])

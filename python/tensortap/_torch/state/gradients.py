@@ -22,6 +22,7 @@ from tensortap._torch.state.gradient_hooks import GradientHooks
 from tensortap._torch.state.layout import Held, Layout
 
 _CLEARED = "it was cleared before the backward pass had ended"
+_CHANGED_IN_GRAPH = "its CUDA graph clips, unscales or clears it after the backward pass"
 _MAYBE_CLIPPED = (
     "it was changed in place before capture could tell that it was complete, so it may be clipped. "
     "final_grad/* has it as the optimizer receives it"
@@ -119,6 +120,19 @@ class Gradients:
         """These are complete now, and a framework has multiplied the loss by `scale`."""
         if self.step is not None and self._rows:
             self._take(self.step, [name for name in names if name in self._rows], scale)
+
+    def replayed(self, intact: dict[str, bool]) -> None:
+        """A CUDA graph has made these, and has changed those that are not intact."""
+        if self.step is None or not self._rows or not intact:
+            return
+        if all(intact.values()):
+            self.reached(intact)
+            return
+        for name in filter(
+            self._rows.__contains__, intact
+        ):  # they are taken together or not at all
+            self.step.taken.add(name)
+            self._sites.get(f"grad/{name}").skip(_CHANGED_IN_GRAPH, 0, True)
 
     # Passes and updates
 

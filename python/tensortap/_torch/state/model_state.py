@@ -10,7 +10,7 @@ from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 
 from tensortap._recorder_ext import StateRow, take_rows
-from tensortap._torch import tensors
+from tensortap._torch import compat, tensors
 from tensortap._torch.frameworks.adapters import adapt
 from tensortap._torch.frameworks.fitting import Fitting
 from tensortap._torch.sites import Sites
@@ -151,6 +151,13 @@ class ModelState:
         if self._closure_runs:
             self._gradients.fix(None, self._names_updated_by(optimizer))
         self._updates.after_update()
+
+    def gradient_versions(self) -> dict[str, int]:
+        gradients = ((name, held.master.grad) for name, held in self._layout.held.items())
+        return {name: compat.autograd.version(each) for name, each in gradients if each is not None}
+
+    def backward_replayed(self, intact: dict[str, bool]) -> None:
+        self._gradients.replayed(intact)
 
     def end_step(self) -> None:
         try:

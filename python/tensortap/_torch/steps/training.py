@@ -1,7 +1,7 @@
 """What trains an attached model: its optimizers and its scaler, whether given or found."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from tensortap._capture.recording import Recording
 from tensortap._torch import compat
+from tensortap._torch.gpu.graphs import Graphs
 from tensortap._torch.state.model_state import ModelState
 from tensortap._torch.steps import scalers
 from tensortap._torch.steps.counting import CountNotes, update_count
@@ -24,6 +25,7 @@ class StepEnder(Protocol):
     def before_update(self, optimizer: Optimizer, with_closure: bool) -> None: ...
     def after_update(self, optimizer: Optimizer) -> None: ...
     def loss_scaled(self) -> None: ...
+    def unseen_call(self) -> AbstractContextManager[None]: ...
     def step_to_resume_at(self) -> int: ...
 
 
@@ -50,6 +52,8 @@ class Training:
         state.framework_update = self.updates.as_one_update
         self._undo = ExitStack()
         self._undo.callback(self.updates.detach)
+        self._graphs = Graphs(self._session, self)
+        self._undo.callback(self._graphs.detach)
         self._undo.callback(scalers.subscribe(partial(self._session.shield, self._loss_scaled)))
 
     def detach(self) -> None:
@@ -102,6 +106,8 @@ class Training:
         self._session.expect_updates()
 
     def before_update(self, optimizer: Optimizer, with_closure: bool) -> None:
+        if self._graphs.takes_update(optimizer):
+            return
         if self.watcher is not None:
             self.watcher.before_update(optimizer, with_closure)
         if not self._recording.steps:
@@ -111,6 +117,8 @@ class Training:
             self._state.before_update(optimizer, with_closure)
 
     def after_update(self, optimizer: Optimizer) -> None:
+        if self._graphs.takes_update(optimizer):
+            return
         try:
             if steps := self._recording.steps:
                 self._updated_step = steps[0][0]
@@ -120,6 +128,23 @@ class Training:
             self._session.note_update()
             if self.watcher is not None:
                 self.watcher.after_update(optimizer)
+
+    def gradient_versions(self) -> dict[str, int]:
+        return self._state.gradient_versions()
+
+    @contextmanager
+    def replay(self, optimizers: list[Optimizer], gradients: dict[str, bool]) -> Iterator[None]:
+        """Around that of a CUDA graph with these updates. `gradients` tells of each that it makes
+        whether the graph leaves it as backward did."""
+        if self.scaler is not None and optimizers:  # it has unscaled them, and changed its scale
+            gradients = dict.fromkeys(gradients, False)
+        with self.watcher.unseen_call() if self.watcher is not None else nullcontext():
+            for optimizer in optimizers:
+                self.before_update(optimizer, True)
+            yield
+        self._state.backward_replayed(gradients)
+        for optimizer in optimizers:
+            self.after_update(optimizer)
 
     def _hear_of_checkpoints(self, optimizer: Optimizer) -> Callable[[], object]:
         def saving(_: Optimizer) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from weakref import WeakSet
 
 from torch import nn
@@ -139,6 +141,18 @@ class Watcher:
 
     def loss_scaled(self) -> None:
         pass
+
+    @contextmanager
+    def unseen_call(self) -> Iterator[None]:
+        """Around a call of the model that runs no hooks, unless it is part of one that does."""
+        if threading.get_ident() in self._calls:
+            yield
+            return
+        self.enter(self.attachment.root)
+        try:
+            yield
+        finally:
+            self.leave(self.attachment.root)
 
     def user_has_a_step(self) -> bool:
         return len(self.recording.steps) != len(self._modes)

@@ -27,6 +27,14 @@ class Reservation {
 
   /// Aligned to 64 bytes.
   [[nodiscard]] std::span<std::byte> payload() const noexcept { return payload_; }
+  /// Keeps the first `size` bytes. They move, since a payload is found from its end.
+  void shrink(std::uint32_t size) noexcept {
+    const std::uint32_t spared = units_for(slot_->size) - units_for(size);
+    const std::span kept(payload_.data() + (std::size_t{spared} * unit), size);
+    std::memmove(kept.data(), payload_.data(), size);
+    payload_ = kept;
+    slot_->size = size;
+  }
   void commit() noexcept { finish(State::committed); }
   void abort() noexcept { finish(State::aborted); }
 
@@ -149,12 +157,6 @@ class Producer {
   }
 
   [[nodiscard]] Cursor head() const noexcept { return ring_.header->head.load(); }
-  /// From 0 to 1, of the arena or the descriptors, for a `head` that is less than a lap old.
-  [[nodiscard]] double share_claimed_since(Cursor earlier) const noexcept {
-    const Cursor now = head();
-    return std::max(static_cast<double>(now.position - earlier.position) / ring_.slot_count,
-                    static_cast<double>(ring_.units_between(earlier, now)) / ring_.arena_units);
-  }
   /// Whether it is a producer that the consumer waits for.
   [[nodiscard]] bool oldest_is_reserved() const noexcept {
     const std::uint32_t position = ring_.header->tail.load().position;

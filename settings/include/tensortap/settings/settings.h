@@ -85,8 +85,8 @@ struct Settings {
   bool capture_enabled = true;
   std::optional<std::vector<int>> capture_ranks;  ///< sorted; unset for all
   std::optional<double> capture_max_overhead;     ///< a fraction
-  bool gpu_fused_stats = false;
-  bool gpu_async_copy = false;
+  bool gpu_fused_stats = true;
+  bool gpu_async_copy = true;
   /// Unset: 256 MiB or a quarter of what is free in /dev/shm, whichever is less.
   std::optional<std::uint64_t> ring_size;
   OnFull ring_on_full = OnFull::block;
