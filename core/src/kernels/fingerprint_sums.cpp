@@ -68,12 +68,15 @@ bool add_vectors(const ValueBlock& values, PageKey page, std::size_t place, Fing
   auto hash = hn::Zero(pairs);
   auto square_sums = hn::Zero(d);
   alignas(64) std::array<float, 2 * sketch_size> sums;  // twice over, so that it can be turned
+  // The next block is asked for in the order of memory, which the loops below do not follow.
+  const auto* ahead =
+      static_cast<const std::byte*>(data) + (ValueBlock::max_floats * element_size(Type));
   for (std::size_t column = 0; column < sketch_size; column += lanes) {
     auto sum = hn::Zero(d);
     auto column_squares = sum;
     for (std::size_t i = column; i < values.count; i += sketch_size) {
-      __builtin_prefetch(static_cast<const std::byte*>(data) +
-                         ((i + ValueBlock::max_floats) * element_size(Type)));
+      __builtin_prefetch(ahead);
+      ahead += lanes * element_size(Type);
       const auto value = load_values<Type>(d, data, i);
       auto bits = hn::BitCast(du, value);
       if constexpr (Type != DType::float32) {
