@@ -78,7 +78,7 @@ Engine::Engine(const std::filesystem::path& path, const Listeners& listeners, co
 Engine::~Engine() = default;
 
 std::filesystem::path Engine::attempt_folder() const {
-  return attempts_->is_open() ? attempts_->current().session->folder() : std::filesystem::path();
+  return attempts_->is_open() ? attempts_->current().session->location() : std::filesystem::path();
 }
 
 bool Engine::flush() noexcept {

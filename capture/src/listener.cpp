@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "routing/logged_calls.h"
+#include "steps/logged_calls.h"
 #include "tensortap/capture/engine.h"
 
 namespace tensortap {

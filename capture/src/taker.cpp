@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "lifecycle/attempts.h"
-#include "routing/logged_calls.h"
 #include "routing/routing.h"
+#include "steps/logged_calls.h"
 
 namespace tensortap::detail {
 namespace {

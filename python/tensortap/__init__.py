@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tensortap._reading import *  # noqa: F403
     from tensortap._recorder import *  # noqa: F403
     from tensortap._replay import *  # noqa: F403
-    from tensortap._views.reader import Reader  # noqa: F401
+    from tensortap._views.reader import Reader as Reader
 
 __version__ = "0.2.0"
 

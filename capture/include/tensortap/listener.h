@@ -83,7 +83,7 @@ class Listener {
   virtual void on_step_begin(std::int64_t /*step*/) {}
   /// `tensor` is valid during the call only.
   virtual void on_tensor(std::string_view /*name*/, const TensorView& /*tensor*/) {}
-  /// After each update by an attached optimizer.
+  /// After each update, under the Python Recorder only: LibTorch's optimizers have no hook.
   virtual void on_update(std::int64_t /*step*/) {}
   virtual void on_step_end(std::int64_t /*step*/) {}
 

@@ -14,8 +14,8 @@
 #include "reducers/emitter.h"
 #include "routing/budget.h"
 #include "routing/routing.h"
-#include "routing/steering.h"
-#include "routing/window_clock.h"
+#include "steps/steering.h"
+#include "steps/window_clock.h"
 #include "transport/sender.h"
 
 namespace tensortap::detail {

@@ -34,6 +34,8 @@ class Session {
   // For messages: where these were when the attempt began.
   [[nodiscard]] const std::filesystem::path& run() const noexcept { return run_; }
   [[nodiscard]] const std::filesystem::path& folder() const noexcept { return attempt_.folder; }
+  /// Where `folder` is now, if the run has been moved.
+  [[nodiscard]] std::filesystem::path location() const { return folder_.location(); }
   [[nodiscard]] std::filesystem::path log_file() const;
   /// Where to list the tensors' names. It follows a move, and is valid until the last `release`.
   [[nodiscard]] std::filesystem::path names_file() const;

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "routing/site.h"
-#include "routing/step_stack.h"
+#include "steps/step_stack.h"
 #include "tensortap/tensor_view.h"
 
 namespace tensortap::detail {

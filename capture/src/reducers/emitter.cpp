@@ -163,8 +163,11 @@ Outcome Emitter::log(Site& site, const Source& value, const Moment& moment) {
   const Encoding encoding = moment.plan->compression.empty()
                                 ? Encoding::raw
                                 : planner_.route(site, *moment.plan).encoding;
-  return send_whole(site, site, value, moment, {.call = logged_calls_.next(site, moment)},
-                    encoding);
+  const Outcome outcome =
+      send_whole(site, site, value, moment, {.call = logged_calls_.next(site, moment)}, encoding);
+  // A number may be logged outside any step, or just before the check that ends the job.
+  sender_.urgent_commits().commit_if_asked(moment.plan->policy.on_full);
+  return outcome;
 }
 
 }  // namespace tensortap::detail

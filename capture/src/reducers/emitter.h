@@ -13,10 +13,10 @@
 #include "reducers/norm_totals.h"
 #include "reducers/shard_places.h"
 #include "reducers/source.h"
-#include "routing/logged_calls.h"
 #include "routing/planner.h"
-#include "routing/step_stack.h"
 #include "selective_grad/gradient_masks.h"
+#include "steps/logged_calls.h"
+#include "steps/step_stack.h"
 #include "tensortap/capture/taker.h"
 #include "transport/sender.h"
 

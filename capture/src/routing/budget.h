@@ -9,7 +9,7 @@
 
 #include "routing/allowances.h"
 #include "routing/planner.h"
-#include "routing/step_stack.h"
+#include "steps/step_stack.h"
 #include "tensortap/capture/taker.h"
 #include "tensortap/core/clock.h"
 #include "transport/sender.h"

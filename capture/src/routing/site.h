@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "routing/call_counter.h"
+#include "steps/call_counter.h"
 #include "tensortap/protocol/wire.h"
 
 namespace tensortap::detail {

@@ -208,9 +208,7 @@ void Sender::note_finiteness(Site& site, const Message& message, Outcome outcome
                                    {static_cast<const std::byte*>(data.data), data.byte_count()});
     return;
   }
-  urgent_commits_.ask_at_step_end();
-  // A number may be logged outside any step, or just before the check that ends the job.
-  if (series == Series::values) urgent_commits_.commit();
+  urgent_commits_.ask();
 }
 
 Outcome Sender::send_later(Site& site, Message& message, std::uint64_t size, FullPolicy policy,

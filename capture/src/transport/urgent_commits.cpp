@@ -6,10 +6,11 @@
 
 namespace tensortap::detail {
 
-void UrgentCommits::commit() noexcept {
+void UrgentCommits::commit(OnFull on_full) noexcept {
   using namespace std::chrono_literals;
   const std::uint32_t end = producer_.head().position;
   producer_.wake_consumer();
+  if (on_full == OnFull::drop) return;
   // A scaler's overflows recur for as long as the job runs, so the waits get a hundredth of it.
   const auto start = Clock::now();
   const Clock::duration allowed = 500ms + ((start - began_) / 100) - Clock::duration(waited_);

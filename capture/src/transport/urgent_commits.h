@@ -5,6 +5,7 @@
 #include "tensortap/capture/host.h"
 #include "tensortap/core/clock.h"
 #include "tensortap/ringbuffer/ring_producer.h"
+#include "tensortap/settings/settings.h"
 
 namespace tensortap::detail {
 
@@ -15,16 +16,16 @@ class UrgentCommits {
   UrgentCommits(const ring::Regions& ring, ring::Producer& producer, const Host& host)
       : header_(*ring.header), producer_(producer), host_(host) {}
 
-  void ask_at_step_end() noexcept { asked_.store(true, std::memory_order_relaxed); }
-  /// One load unless it was asked.
-  void end_step() noexcept {
-    if (asked_.load(std::memory_order_relaxed) && asked_.exchange(false)) commit();
+  void ask() noexcept { asked_.store(true, std::memory_order_relaxed); }
+  /// For a step's end, and after `log`. One load unless it was asked.
+  void commit_if_asked(OnFull on_full) noexcept {
+    if (asked_.load(std::memory_order_relaxed) && asked_.exchange(false)) commit(on_full);
   }
 
-  /// Wakes the writer and waits briefly for it, unless such waits have cost too much already.
-  [[gnu::noinline]] void commit() noexcept;
-
  private:
+  /// Wakes the writer. Under `block` it also waits briefly, unless such waits have cost too much.
+  [[gnu::noinline]] void commit(OnFull on_full) noexcept;
+
   const ring::Header& header_;
   ring::Producer& producer_;
   const Host& host_;

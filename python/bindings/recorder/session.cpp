@@ -267,6 +267,7 @@ void bind_hooks(nb::class_<Session>& session) {
            [](Session& self, nb::handle watcher) {
              return std::make_shared<OutermostCalls>(self.engine, watcher);
            })
+      .def("step_token", [](Session& self) { return self.engine->router().step_token(); })
       .def("any_due", [](Session& self) { return self.engine->router().any_due(); })
       .def("is_discovery_step",
            [](Session& self) { return self.engine->router().is_discovery_step(); })

@@ -182,3 +182,56 @@ def test_the_exit_status_decides_the_state(run_script, run_path, ending, state):
     )
     status = tt.Reader(run_path).status()
     assert (status.state, status.stored) == (state, 1), result.stderr
+
+
+def test_a_rank_that_records_nothing_counts_its_steps_too(run_path, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    numbers = []
+    with tt.Recorder(run_path, config={"capture.ranks": 0}, first_step=5) as recorder:
+        for _ in range(3):
+            with recorder.step() as number:
+                numbers.append(number)
+    assert numbers == [5, 6, 7]
+
+
+def test_an_evaluation_after_a_rollback_has_its_own_weights(run_path):
+    model = nn.Linear(2, 1)
+    optimizer = SGD(model.parameters(), lr=1)
+    with tt.Recorder(run_path, [tt.TensorListener("param/bias")], config=SMALL) as recorder:
+        recorder.attach(model, optimizer)
+        with pytest.warns(tt.CaptureWarning, match="went back"):
+            for step in 0, 1, 0, 1:
+                with recorder.step(step):
+                    train(model, optimizer, [step])
+                if step == 1:
+                    with recorder.step(step, "validate"):
+                        model(X)
+    assert tt.Reader(run_path).load("param/bias", 1, mode="validate").tensor.equal(model.bias)
+
+
+def test_a_step_that_is_entered_again_has_its_buffers_once(record, run_path):
+    model = nn.BatchNorm1d(2)
+    optimizer = SGD(model.parameters(), lr=1)
+    with record(tt.StatsListener("buffer/running_mean")) as recorder:
+        recorder.attach(model, optimizer)
+        for last in False, True:
+            with recorder.step(0):
+                model(X).sum().backward()
+                if last:
+                    optimizer.step()
+    stats = tt.Reader(run_path).stats("buffer/running_mean", 0)
+    assert (stats.count, stats.mean) == (2, pytest.approx(model.running_mean.mean().item()))
+
+
+def test_capture_that_is_turned_off_after_backward_keeps_the_gradients(record, stored):
+    model = nn.Linear(2, 1)
+    optimizer = SGD(model.parameters(), lr=1)
+    with record("grad/bias") as recorder:
+        recorder.attach(model, optimizer)
+        with recorder.step(0):
+            model(X).sum().backward()
+            with recorder.scoped({"capture.enabled": False}):
+                model(X)
+            optimizer.step()
+    assert [each.tolist() for each in stored("grad/bias")] == [[3]]

@@ -26,7 +26,8 @@ _tracer_numbers = count()
 _met_by_compiler: set[int] = set()
 
 
-@torch.compiler.assume_constant_result  # so it runs while the graph is made, and is no part of it
+# So it runs while the graph is made, and is no part of it.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _note_compiler(tracer_number: int) -> bool:
     _met_by_compiler.add(tracer_number)
     return True

@@ -26,8 +26,10 @@ from tensortap._torch.structure import Structure
 @dataclass(slots=True)
 class _Step:
     number: int
+    token: int  # differs after a rollback
     gradients: StepGradients
     parameters_taken: bool = False
+    buffers_offered: bool = False
     buffers_taken: bool = False
     scaler_round: scaling.ScalerRound | None = None
 
@@ -107,8 +109,9 @@ class ModelState:
     def begin_step(self, number: int, mode: str) -> None:
         step = self._latest.get(mode)
         is_new_mode = step is None
-        if step is None or step.number != number:
-            step = self._latest[mode] = _Step(number, StepGradients(mode))
+        token = self._session.step_token()
+        if step is None or (step.number, step.token) != (number, token):
+            step = self._latest[mode] = _Step(number, token, StepGradients(mode))
         self._open.append(step)
         self._gradients.step = step.gradients
         self._passes.begin_step(mode)
@@ -130,7 +133,8 @@ class ModelState:
         self._take_parameters(step)
         if self._buffers_wanted and not step.buffers_taken:
             for name, buffer in self._buffers():
-                self._sites.get(name).take_at("", buffer, 0, not final)
+                self._sites.get(name).take_at("", buffer, 0, not final or step.buffers_offered)
+            step.buffers_offered = True
         step.buffers_taken |= final
 
     def before_update(self, optimizer: Optimizer, with_closure: bool) -> None:

@@ -1,4 +1,4 @@
-#include "routing/window_clock.h"
+#include "steps/window_clock.h"
 
 #include <algorithm>
 #include <bit>

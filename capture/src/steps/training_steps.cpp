@@ -1,4 +1,4 @@
-#include "routing/training_steps.h"
+#include "steps/training_steps.h"
 
 #include <algorithm>
 #include <limits>

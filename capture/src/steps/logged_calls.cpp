@@ -1,7 +1,7 @@
-#include "routing/logged_calls.h"
+#include "steps/logged_calls.h"
 
 #include "routing/site.h"
-#include "routing/step_stack.h"
+#include "steps/step_stack.h"
 
 namespace tensortap::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <deque>
 #include <vector>
 
-#include "routing/step_stack.h"
+#include "steps/step_stack.h"
 
 namespace tensortap::detail {
 

@@ -1,4 +1,4 @@
-#include "routing/step_stack.h"
+#include "steps/step_stack.h"
 
 #include <fmt/format.h>
 

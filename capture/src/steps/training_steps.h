@@ -4,7 +4,7 @@
 #include <mutex>
 #include <optional>
 
-#include "routing/call_counter.h"
+#include "steps/call_counter.h"
 
 namespace tensortap::detail {
 

@@ -1,4 +1,4 @@
-#include "routing/call_counter.h"
+#include "steps/call_counter.h"
 
 #include <algorithm>
 #include <new>

@@ -10,7 +10,7 @@
 namespace tensortap::detail {
 
 void Stepper::set_first_step(std::int64_t step) noexcept {
-  if (attempts_.is_open()) routing_.training.set_first(step);
+  if (!attempts_.is_forked()) routing_.training.set_first(step);
 }
 
 void Stepper::expect_updates() noexcept {
@@ -24,7 +24,7 @@ void Stepper::note_update() noexcept {
 }
 
 std::int64_t Stepper::next_training_step() noexcept {
-  if (!attempts_.is_open()) return 0;
+  if (attempts_.is_forked()) return 0;
   const std::int64_t step = routing_.training.next();
   if (routing_.training.guesses_first()) {
     routing_.warnings.once("first_step", [&] {
@@ -39,9 +39,10 @@ std::int64_t Stepper::next_training_step() noexcept {
 
 void Stepper::enter_training_step(std::int64_t step) noexcept {
   const TrainingSteps::Arrival arrival = routing_.training.enter(step);
-  if (arrival.is_rollback) attempts_.roll_back();
+  if (arrival.is_rollback && attempts_.is_open()) attempts_.roll_back();
+  if (!attempts_.is_open()) return;
   attempts_.current().session->note_train_step(step);
-  if (!arrival.takes_over_until || !attempts_.is_open()) return;
+  if (!arrival.takes_over_until) return;
   const char* event = arrival.is_rollback ? "went back to" : "restarted at";
   routing_.warnings.once(event, [&] {
     const std::int64_t last = *arrival.takes_over_until;
@@ -55,7 +56,8 @@ void Stepper::enter_training_step(std::int64_t step) noexcept {
 }
 
 std::int64_t Stepper::begin(std::optional<std::int64_t> given, std::string_view mode) noexcept {
-  if (!attempts_.is_open()) return given.value_or(0);
+  // A rank that records nothing counts all the same, since its loop may act on the number.
+  if (attempts_.is_forked()) return given.value_or(0);
   StepStack& steps = routing_.steps;
   const bool trains = mode == "train";
   const bool outermost = steps.token() == 0;
@@ -122,7 +124,7 @@ void Stepper::end() noexcept {
     if (!steps.is_discovery_step()) return;
     if (const auto step = steps.innermost()) routing_.survey.end_step(*moment.plan, step->mode);
   });
-  attempt.sender.urgent_commits().end_step();
+  attempt.sender.urgent_commits().commit_if_asked(moment.plan->policy.on_full);
   steps.end();
   if (steps.token() == 0) attempt.steering.after_step();
   attempt.sender.back_pressure().warn_if_cannot_store();
@@ -171,7 +173,7 @@ Outcome Stepper::trigger(std::string_view reason) noexcept {
 
 void Stepper::note_exception(std::string_view description) noexcept {
   if (!attempts_.is_open()) return;
-  attempts_.current().sender.urgent_commits().ask_at_step_end();
+  attempts_.current().sender.urgent_commits().ask();
   if (routing_.steps.has_had_window()) add_trigger(description, true);
 }
 

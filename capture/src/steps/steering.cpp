@@ -1,4 +1,4 @@
-#include "routing/steering.h"
+#include "steps/steering.h"
 
 #include <limits>
 #include <string>
