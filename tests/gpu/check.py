@@ -40,6 +40,7 @@ def all_checks(gpu, folder, deadline):
     yield from on_trial(*correctness.OF_THE_FALLBACK, **{"gpu.fused_stats": False})
     if not gpu.is_real:
         yield from on_trial(correctness.launches_and_bytes)
+    yield "host time", partial(overhead.host_time, gpu, folder)
     yield "bandwidth", partial(overhead.bandwidth, gpu, folder)
     yield "overhead", partial(timed, ["eager", "under a CUDA graph"])
     # Once anything has been compiled, hooks take a slower route.

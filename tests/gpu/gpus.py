@@ -135,6 +135,14 @@ class SimulatedGpu:
             self.controls.runs = 1
         assert self.controls.waits == 0, "the host waited for the GPU"
 
+    @contextmanager
+    def without_computing(self):
+        self.controls.computes = 0
+        try:
+            yield
+        finally:
+            self.controls.computes = 1
+
     def _to_host(self, tensor):
         assert not self.capturing, "a synchronous copy spoiled the graph"
         self.controls.waits += 1

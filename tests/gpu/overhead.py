@@ -6,11 +6,13 @@ import time
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-import models
+import decoders
 import torch
 from torch.nn import functional
 
 import tensortap as tt
+from tensortap._capture.recording import active_recording
+from tensortap._torch.sites import sites_of
 
 _CONFIG = {"ring.size": "32MiB", "store.min_free": 0}
 #: Of GPT-2's step, without compiling.
@@ -21,7 +23,7 @@ class _Bench:
     def __init__(self, gpu, path, name):
         self.gpu, self.path = gpu, path
         self.warm_up, self.turns, self.steps = (3, 3, 8) if gpu.is_real else (1, 1, 1)
-        self.model, self.inputs, self.targets = models.build(name, gpu)
+        self.model, self.inputs, self.targets = decoders.build(name, gpu)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5, fused=True)
 
     def backward(self):
@@ -136,7 +138,7 @@ def _print_rows(bench, name, how, deadline):
 
 def of_training(gpu, folder, hows, deadline):
     """A missed target is reported, and fails nothing."""
-    for name in models.NAMES:
+    for name in decoders.NAMES:
         bench = _Bench(gpu, folder / "timed", name)
         for how in hows:
             if how == "compiled":
@@ -144,6 +146,22 @@ def of_training(gpu, folder, hows, deadline):
             _print_rows(bench, name, how, deadline)
     if not gpu.is_real:
         print("These times say nothing about a GPU.")
+
+
+def host_time(gpu, folder):
+    """Of a hook's call for one tensor, until its record is in the ring."""
+    tensor, calls = torch.randn(64, device=gpu.place), 2000
+    with tt.Recorder(folder / "host", config=_CONFIG) as recorder, recorder.step(0):
+        site = sites_of(active_recording()).get("act/x")
+        site.take(tensor, 0, False)
+        recorder.flush()
+        with nullcontext() if gpu.is_real else gpu.without_computing():
+            began = time.thread_time()
+            for call in range(1, calls + 1):
+                site.take(tensor, call, False)
+            seconds = (time.thread_time() - began) / calls
+    assert tt.Reader(folder / "host").status().stored == calls + 1
+    print(f"\nA tensor takes the host {1e6 * seconds:.1f} us, with the driver's calls.")
 
 
 def bandwidth(gpu, folder):

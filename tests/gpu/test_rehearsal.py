@@ -18,7 +18,7 @@ def test_the_rehearsal_passes_every_check(tmp_path):
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert re.search(r"\b18 of 18 passed .* no GPU was checked", result.stdout), result.stdout
+    assert re.search(r"\b19 of 19 passed .* no GPU was checked", result.stdout), result.stdout
     assert len(list(tmp_path.glob("tensortap/kernels-*-sm_90"))) == 1
 
 

@@ -4,6 +4,7 @@ Activations and their gradients are reduced by launches that hooks leave in the 
 taken around the replay, as it is around an `optimizer.step(closure)`.
 """
 
+import inspect
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -47,7 +48,7 @@ class Graphs:
         self._capturing: _Graph | None = None
         self._until_capture_ends, self._undo = ExitStack(), ExitStack()
         if devices.IS_NVIDIA:
-            wrappers = {
+            wrappers: dict[str, Callable[..., None]] = {
                 "capture_begin": self._begin,
                 "capture_end": self._end,
                 "replay": self._replay,
@@ -76,8 +77,10 @@ class Graphs:
 
     def _follow(self, graph: object) -> None:
         self._graphs.pop(graph, None)
+        devices.times_seen_capturing += 1
         # Its replays are inside a call of the module, whose own hooks would record it once more.
-        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+        stack = traceback.walk_stack(inspect.currentframe())
+        callers = (frame.f_code.co_name for frame, _ in stack)
         if self._capturing is not None or "make_graphed_callables" in callers:
             return
         device = devices.current_device()
