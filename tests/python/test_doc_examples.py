@@ -225,6 +225,9 @@ def working_folder(page, tmp_path, monkeypatch, finished_run):
     folders = [str(PROGRAM.parent), str(Path(sys.executable).parent), os.environ["PATH"]]
     monkeypatch.setenv("PATH", os.pathsep.join(folders))
     monkeypatch.setenv("TENSORTAP_PYTHON", sys.executable)
+    if not any(re.search(r"\bring\b", block.text) for block in examples(page)):
+        Path("small.yaml").write_text("ring.size: 8MiB")  # which is quicker to set up
+        monkeypatch.setenv("TENSORTAP_CONFIG", str(tmp_path / "small.yaml"))
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")

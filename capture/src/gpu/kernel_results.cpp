@@ -1,4 +1,4 @@
-// Turns what the kernel has written into each reducer's bytes. docs/statistics.md has their forms.
+// Turns what the kernel has written into each reducer's bytes: see docs/internals/payloads.md.
 
 #include <algorithm>
 #include <cmath>
