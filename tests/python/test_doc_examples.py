@@ -240,6 +240,7 @@ def test_a_page_runs_from_top_to_bottom(page, working_folder, no_empty_answers, 
     for package in NEEDS.get(page, []):
         if not find_spec(package):
             raise ModuleNotFoundError(package, name=package)
+    torch.compiler.reset()  # each page is a program of its own, which has compiled nothing yet
     variables = {"__name__": "__main__"}
     for block in examples(page):
         print(f"{page}:{block.line}")  # shown if it fails

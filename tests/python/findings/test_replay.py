@@ -111,7 +111,7 @@ def test_too_high_a_rate_is_replayed_with_the_grown_weights(run_path):
 def test_a_nan_followed_by_kill_9(run_path, run_script, request):
     result = run_script(f"""
         import os, sys, torch
-        sys.path.insert(0, {str(request.path.parent)!r})
+        sys.path[:0] = {[str(folder) for folder in request.path.parents[:2]]!r}
         from small_transformer import Training, apply_in_second_block, at
 
         def plant(training):

@@ -148,7 +148,7 @@ def test_every_report_names_the_first_crash_and_the_odd_replica(run_path, as_ran
     diagnosis = " ".join(str(tt.diagnose(run_path)).split())
     assert odd in diagnosis
     assert "Rank 2 crashed first at step 3" in diagnosis
-    with serving(run_path) as url, urlopen(f"{url.rstrip('/')}/api/runs") as response:
+    with serving(run_path, "--no-token") as url, urlopen(f"{url.rstrip('/')}/api/runs") as response:
         (shown,) = json.load(response)
     assert shown["first_crashed"] == 2
     assert odd in shown["replica_mismatch"]

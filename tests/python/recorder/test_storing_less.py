@@ -72,7 +72,8 @@ def test_a_gradient_is_stored_under_one_mask_and_training_is_unchanged(record, r
 
 
 def test_a_random_mask_is_the_same_in_the_next_attempt(record, run_path):
-    for _ in range(2):
+    train(Net(), record("grad/*", selective_grad={}))
+    with pytest.warns(tt.CaptureWarning, match="takes over 3 stored steps"):
         train(Net(), record("grad/*", selective_grad={}))
     run = tt.Reader(run_path)
     first, second = run.load("grad/fc.weight", 1, latest_only=False)

@@ -5,6 +5,7 @@ Each way makes a run in that folder. All accumulate two batches, clip, and updat
 
 import os
 import sys
+import warnings
 from collections import OrderedDict
 from contextlib import nullcontext
 from functools import partial
@@ -196,7 +197,12 @@ def unused_parameters(path):
         loss_of(model(batch(step), dist.get_rank())).backward()
         nn.utils.clip_grad_norm_(model.parameters(), MAX_NORM)
 
-    record(path, model, None, train_step)
+    with warnings.catch_warnings():
+        # Both are true of this job.
+        warnings.filterwarnings(
+            "ignore", "These selected modules were not called|The pattern 'optim"
+        )
+        record(path, model, None, train_step)
 
 
 def zero(path, stage, run=record, inner=False, zero_options=(), **config):

@@ -105,7 +105,8 @@ def test_a_resumed_training_goes_on_from_its_checkpoint(make_trainer, callback, 
     first = make_trainer(callback(), save_strategy="steps", save_steps=2)
     first.train()
     resumed = make_trainer(callback(), max_steps=4)
-    resumed.train(str(tmp_path / "checkpoints" / "checkpoint-2"))
+    with pytest.warns(tt.CaptureWarning, match="takes over 1 stored step"):
+        resumed.train(str(tmp_path / "checkpoints" / "checkpoint-2"))
     assert tt.Reader(run_path).steps(f"grad/{PARAMETER}", attempt=1) == [3, 4]
     assert curve(run_path, "loss", "train") == logged(resumed, "loss")
 

@@ -216,7 +216,7 @@ def test_a_sharded_models_call_is_replayed_in_one_process(runs):
 
 
 def test_the_dashboard_shows_the_whole_or_else_the_lowest_rank(runs):
-    with serving(runs / "fsdp") as url:
+    with serving(runs / "fsdp", "--no-token") as url:
 
         def ask(what, name):
             with urlopen(f"{url.rstrip('/')}/api/{what}?rank=all&name={name}") as response:

@@ -188,9 +188,11 @@ def test_ls_gives_the_shape_of_a_name_whose_latest_rows_are_damaged(tmp_path):
 
 
 def test_status_has_the_readers_fields(run):
-    lists = {"gaps": [], "alerts": [], "triggers": [], "replica_mismatch": None}
-    assert report("status", run) == dataclasses.asdict(tt.Reader(run).status()) | lists
-    assert "12 records attempted: 12 stored, 0 dropped" in tensortap("status", run).stdout
+    reader = tt.Reader(run)
+    (alert,) = map(dataclasses.asdict, reader.alerts())
+    lists = {"gaps": [], "alerts": [alert], "triggers": [], "replica_mismatch": None}
+    assert report("status", run, status=1) == dataclasses.asdict(reader.status()) | lists
+    assert "12 records attempted: 12 stored, 0 dropped" in tensortap("status", run, status=1).stdout
 
 
 def test_status_says_what_is_missing_why_and_what_to_do(tmp_path):
@@ -207,7 +209,9 @@ def test_status_says_what_is_missing_why_and_what_to_do(tmp_path):
 
     next(tmp_path.rglob("gaps.json")).write_text("[")
     without_gaps = report("status", tmp_path, status=1)
-    assert (without_gaps["dropped"], without_gaps["gaps"]) == (1, None)
+    assert (without_gaps["dropped"], without_gaps["gaps"]) == (1, [])
+    said = tensortap("status", tmp_path, status=1)
+    assert "gaps.json" in said.stdout + said.stderr
 
 
 def test_damage_is_a_finding_and_the_rest_is_read(run, tmp_path):

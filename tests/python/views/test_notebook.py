@@ -70,7 +70,8 @@ def test_curves_keep_a_spike_and_show_a_name_as_text(run, ax):
     run.plot_curves("act/[bs]*", "absmax", ax=ax)
     run.plot_curves("_*", ax=ax)
     ax.figure.canvas.draw()
-    _, crosses, spiky, _ = ax.lines
+    _, crosses, spiky, key, _ = ax.lines
+    assert key.get_label() == "not finite"
     assert crosses.get_xdata().tolist() == [900]
     assert [777, 2000] in spiky.get_xydata().tolist()
     assert ax.get_legend().get_texts()[-1].get_text() == r" _\$\nonsense{\$\x1b"

@@ -129,6 +129,8 @@ def test_top_opens_on_what_changed_and_not_on_ids_or_counters(run_path):
         terminal.wait(lambda: len(terminal.names()) == 3)
         assert terminal.names()[0] == "act/..17.self_attention.query_key_value.weight"
         assert terminal.names()[2] == "act/w:step"
+        terminal.press("q")
+        assert terminal.process.wait(60) == 0
 
 
 def test_top_says_when_it_has_no_terminal_to_draw_on(run_path):

@@ -17,7 +17,7 @@ find("#pattern").oninput = ({ target }) => {
   typing = setTimeout(apply, TYPING_PAUSE_MS);
 };
 for (const key of ["stat", "scale"]) find(`#${key}`).onchange = ({ target }) => change({ [key]: target.value });
-for (const key of ["mode", "rank"]) find(`#${key}`).onchange = ({ target }) => change({ [key]: target.value, rows: "" });
+for (const key of ["mode", "rank"]) find(`#${key}`).onchange = ({ target }) => change({ [key]: target.value, rows: "", explain: "" });
 find("#name").onchange = ({ target }) => choose(knownNames.get(target.value) ?? target.value);
 find("#unzoom").onclick = () => change(UNZOOMED);
 

@@ -27,7 +27,7 @@ export function lastStep(run) {
 const stateOf = (run) => run.state ?? "unreadable";
 
 function chip(run, chosen) {
-  const properties = { ariaPressed: `${chosen}`, onclick: () => change({ run: run.label, rows: "" }) };
+  const properties = { ariaPressed: `${chosen}`, onclick: () => change({ run: run.label, rows: "", explain: "" }) };
   const state = element("small", { className: stateOf(run) }, stateOf(run));
   return element("button", properties, runDot(run.label), printable(run.label), state);
 }
