@@ -54,5 +54,5 @@ def pytest_runtest_makereport(item, call):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     report = yield
-    failure = report.call.excinfo
+    failure = report.call.excinfo if report.failed else None
     return judged(report, collector.config, failure and failure.value)
