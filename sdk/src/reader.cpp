@@ -207,7 +207,10 @@ bool detail::read_bytes(const Reader& reader, std::string_view name, std::int64_
   bool done = false;
   const auto read = [&](AttemptView& view, const FoundRow& found) {
     std::optional<PayloadReader> bytes;
-    if (found.row.layout == Layout::dense && !(bytes = open_dense(view, found))) return;
+    if (found.row.layout == Layout::dense) {
+      bytes = open_dense(view, found);
+      if (!bytes) return;
+    }
     if (!bytes || offset > bytes->size() || out.size() > bytes->size() - offset) {
       throw Error(
           fmt::format("{} at step {} is sparse, masked or smaller than expected. Use `load`.",

@@ -62,6 +62,7 @@ struct GpuKernels : ::testing::Test {
                          const ShardPlace* place = nullptr) {
     const gpu::TensorWork work = gpu::plan_work(tensor, jobs, place).value();
     std::vector<gpu::Reading*> readings;
+    readings.reserve(work.readings.size());
     for (const auto& reading : work.readings) readings.push_back(reading.get());
     device.reduce(readings, nullptr);
     stand_in_synchronize();

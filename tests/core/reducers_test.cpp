@@ -74,8 +74,10 @@ std::vector<std::vector<double>> values_by_cell(const TensorView& view, const Di
     std::size_t cell = 0;
     for (const std::int64_t dim : per) cell = (cell * view.shape[dim]) + index[dim];
     cells[cell].push_back(value);
-    for (std::size_t dim = index.size(); dim-- > 0 && ++index[dim] == view.shape[dim];)
+    for (std::size_t dim = index.size(); dim-- > 0;) {
+      if (++index[dim] < view.shape[dim]) break;
       index[dim] = 0;
+    }
   }
   return cells;
 }
@@ -231,7 +233,8 @@ TEST_P(Reducers, AFingerprintSeesOneBitAndEstimatesTheDistance) {
   for (const std::size_t every : {1, 256, 200 * 256}) {
     other = values;
     for (std::size_t i = 0; i < other.size(); i += every) other[i] += 0.01F;
-    const double truth = 0.01 * std::sqrt(static_cast<double>(other.size() / every));
+    const std::size_t changed = other.size() / every;
+    const double truth = 0.01 * std::sqrt(static_cast<double>(changed));
     EXPECT_NEAR(print(other).distance(original) / truth, 1, 0.3) << every;
   }
 }

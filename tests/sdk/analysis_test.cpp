@@ -22,14 +22,14 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
-using Values = std::vector<float>;
+using Floats = std::vector<float>;
 
 enum class StoredAs : std::uint8_t { stats, whole, by_token, fingerprint };
 
 /// A made-up model of three layers, on batches of 8 samples of 4 tokens, in two micro-batches.
 struct MadeUpRun {
   /// May change a tensor before it is stored.
-  std::function<void(const std::string& name, int step, unsigned call, Values&)> plant{};
+  std::function<void(const std::string& name, int step, unsigned call, Floats&)> plant{};
   StoredAs outputs = StoredAs::stats;
   StoredAs parameters = StoredAs::stats;
   std::function<float(int)> rate = [](int) { return 1e-3F; };
@@ -41,22 +41,22 @@ struct MadeUpRun {
 
   [[nodiscard]] Reader write(const std::filesystem::path& run) const {
     StoredAttempt attempt(run, rank);
-    std::vector<Values> weights(layers.size(), noise("weights", 0, 0));
+    std::vector<Floats> weights(layers.size(), noise("weights", 0, 0));
     for (int step = first; step < steps; ++step) {
       for (const unsigned call : {0U, 1U}) {
         for (std::size_t i = 0; i < layers.size(); ++i) {
           // Each layer has a size of its own, by its last letter.
-          Values values = noise(layers[i].substr(layers[i].size() - 1), step, call);
+          Floats values = noise(layers[i].substr(layers[i].size() - 1), step, call);
           for (float& value : values) value *= static_cast<float>(layers[i].back() - 'a' + 1);
           put(attempt, "act/" + layers[i], step, call, values, outputs);
         }
-        Values loss{2 + (noise("loss", step, call)[0] / 50)};
+        Floats loss{2 + (noise("loss", step, call)[0] / 50)};
         if (plant) plant("loss", step, call, loss);
         attempt.tensor("loss", step, loss, {.call = call});
       }
       for (std::size_t i = 0; i < layers.size(); ++i) {
         put(attempt, "param/" + layers[i] + ".weight", step, 0, weights[i], parameters);
-        const Values update = noise(std::to_string(i), step, 0);
+        const Floats update = noise(std::to_string(i), step, 0);
         for (std::size_t j = 0; j < update.size(); ++j) weights[i][j] += rate(step) * update[j];
       }
     }
@@ -65,14 +65,14 @@ struct MadeUpRun {
   }
 
  private:
-  static Values noise(const std::string& name, int step, unsigned call) {
+  static Floats noise(const std::string& name, int step, unsigned call) {
     std::minstd_rand random(std::hash<std::string>()(name + std::to_string((2 * step) + call)));
-    Values values(8 * 4 * 8);
+    Floats values(8 * 4 * 8);
     for (float& value : values) value = std::uniform_real_distribution(-1.0F, 1.0F)(random);
     return values;
   }
 
-  void put(StoredAttempt& attempt, const std::string& name, int step, unsigned call, Values& values,
+  void put(StoredAttempt& attempt, const std::string& name, int step, unsigned call, Floats& values,
            StoredAs form) const {
     if (plant) plant(name, step, call, values);
     if (step % every != 0) return;
@@ -101,12 +101,13 @@ struct MadeUpRun {
   }
 };
 
-void scale(Values& values, float factor, std::size_t first = 0, std::size_t count = 256) {
+void scale(Floats& values, float factor, std::size_t first = 0, std::size_t count = 256) {
   for (float& value : std::span(values).subspan(first, count)) value *= factor;
 }
 
 std::vector<std::string> changed_names(const Diagnosis& found) {
   std::vector<std::string> names;
+  names.reserve(found.changed.size());
   for (const Diagnosis::Change& change : found.changed) names.push_back(change.name);
   return names;
 }
@@ -127,7 +128,7 @@ TEST_F(Analysis, AHealthyRunHasNothingToExplainAtAnyStep) {
 }
 
 TEST_F(Analysis, ASpikeIsTracedToItsLayerAndMicroBatch) {
-  const auto plant = [](const std::string& name, int step, unsigned call, Values& values) {
+  const auto plant = [](const std::string& name, int step, unsigned call, Floats& values) {
     if (step != 50 || call != 1) return;
     if (name == "act/b" || name == "act/c") scale(values, 6);
     if (name == "loss") values[0] = 3;
@@ -148,7 +149,7 @@ TEST_F(Analysis, ASpikeIsTracedToItsLayerAndMicroBatch) {
 TEST_F(Analysis, BadTokensAreFoundFromStatisticsByTokenOrWholeTensors) {
   for (const StoredAs form : {StoredAs::by_token, StoredAs::whole}) {
     for (const float factor : {30.0F, NAN}) {
-      const auto plant = [&](const std::string& name, int step, unsigned call, Values& values) {
+      const auto plant = [&](const std::string& name, int step, unsigned call, Floats& values) {
         if (step == 25 && call == 0 && name == "act/a")
           scale(values, factor, (5 * 32) + (2 * 8), 8);
       };
@@ -164,7 +165,7 @@ TEST_F(Analysis, BadTokensAreFoundFromStatisticsByTokenOrWholeTensors) {
 }
 
 TEST_F(Analysis, ALargeUpdateIsSeenInTheParametersStatistics) {
-  const auto plant = [](const std::string& name, int step, unsigned, Values& values) {
+  const auto plant = [](const std::string& name, int step, unsigned, Floats& values) {
     if (step >= 52 && name == "loss") values[0] = 4;
   };
   const auto rate = [](int step) { return step == 50 ? 3e-2F : 1e-3F; };
@@ -174,7 +175,7 @@ TEST_F(Analysis, ALargeUpdateIsSeenInTheParametersStatistics) {
 }
 
 TEST_F(Analysis, GrowthThatEndedLongAgoIsNotTheBeginningOfAJump) {
-  const auto plant = [](const std::string& name, int step, unsigned, Values& values) {
+  const auto plant = [](const std::string& name, int step, unsigned, Floats& values) {
     if (name == "act/b")
       scale(values, static_cast<float>(std::clamp(step - 30, 1, 40) * (step == 199 ? 4 : 1)));
   };
@@ -193,7 +194,7 @@ TEST_F(Analysis, StepsTooManyForMemoryAreLeftForTheNextRead) {
 }
 
 TEST_F(Analysis, ARiseOfThousandsOfStepsIsTracedToItsBeginning) {
-  const auto plant = [](const std::string& name, int step, unsigned, Values& values) {
+  const auto plant = [](const std::string& name, int step, unsigned, Floats& values) {
     if (name == "loss") values[0] *= std::pow(1.0005F, static_cast<float>(std::max(step - 500, 0)));
   };
   const Diagnosis found =
@@ -229,7 +230,7 @@ TEST_F(Analysis, NoAllClearIsGivenForWhatWasNotSeen) {
 }
 
 TEST_F(Analysis, AnEarlierAttemptsNanCountsUntilItsStepIsRedone) {
-  const auto plant = [](const std::string& name, int step, unsigned, Values& values) {
+  const auto plant = [](const std::string& name, int step, unsigned, Floats& values) {
     if (step == 5 && name == "act/b") values[0] = NAN;
   };
   std::ignore = MadeUpRun{.plant = plant, .steps = 8}.write(run);
@@ -240,7 +241,7 @@ TEST_F(Analysis, AnEarlierAttemptsNanCountsUntilItsStepIsRedone) {
 }
 
 TEST_F(Analysis, FingerprintsTellReplicasApartByOneBit) {
-  const auto plant = [](const std::string& name, int step, unsigned, Values& values) {
+  const auto plant = [](const std::string& name, int step, unsigned, Floats& values) {
     if (step == 3 && name == "param/b.weight") values[9] = std::nextafter(values[9], 9.0F);
   };
   MadeUpRun replica{
@@ -257,7 +258,7 @@ TEST_F(Analysis, FingerprintsTellReplicasApartByOneBit) {
 }
 
 TEST_F(Analysis, DiffNamesWhereMoreThanRoundingEntersFromAnyRecordsAndNames) {
-  const auto plant = [](const std::string& name, int, unsigned, Values& values) {
+  const auto plant = [](const std::string& name, int, unsigned, Floats& values) {
     if (name.starts_with("act/")) scale(values, name.ends_with('a') ? 1.000001F : 1.01F);
   };
   const Reader a = MadeUpRun{.outputs = StoredAs::whole, .steps = 2}.write(folder / "a");

@@ -109,7 +109,8 @@ TEST_F(Alerts, ALanguageModelsSpikeIsSeenEachTimeEvenWhileTheLossFalls) {
 }
 
 TEST_F(Alerts, WarmUpSchedulesAndNoiseRaiseNone) {
-  noisy("loss", 10'000, 0.15, [](int step) { return learning_curve(step) / (1 + (step / 3000)); });
+  noisy("loss", 10'000, 0.15,
+        [](int step) { return learning_curve(step) / (1 + std::floor(step / 3000.0)); });
   noisy("train/loss", 3000, 0.03, [](int step) { return step % 7 == 3 ? 3.5 : 2.0; });
   noisy("kl_loss", 3000, 0.05, [](int step) { return std::min(step + 1, 1000); });
   noisy("policy_loss", 3000, 0.5, [](int step) { return step % 3 - 1.0; });
@@ -228,7 +229,7 @@ TEST_F(Alerts, ALayerIsDeadOnlyIfItWasActiveOrIsAllZero) {
 TEST_F(Alerts, AnyReducersResultIsJudged) {
   for (int step = 0; step < 60; ++step) {
     summary("attention/h.0:max_logit", step, maximum_reducer,
-            {5, step == 30 ? 90.0 : 7.0, step == 55 ? std::nan("") : -inf});
+            {5, step == 30 ? 90.0 : 7.0, step == 55 ? std::nan("") : -HUGE_VAL});
     summary("update/bias", step, norm_ratio_reducer, {1, 0});
   }
   EXPECT_THAT(raised(), ElementsAre("spike attention/h.0:max_logit 30",

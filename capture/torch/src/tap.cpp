@@ -25,7 +25,7 @@ struct Destination {
   /// Null once the step of the forward pass has ended.
   [[nodiscard]] std::shared_ptr<Engine> open() const {
     std::shared_ptr<Engine> locked = engine.lock();
-    return locked && locked->step_token() == step_token ? locked : nullptr;
+    return locked && locked->router().step_token() == step_token ? locked : nullptr;
   }
 };
 

@@ -11,7 +11,7 @@
 namespace tensortap::detail {
 namespace {
 
-/// docs/internals/findings.md gives these numbers too, and benchmarks/findings measures what they catch.
+/// docs/internals/findings.md gives these numbers too. benchmarks/findings measures them.
 struct SpikeLimits {
   // An outlier needs all three.
   double deviations;

@@ -78,7 +78,8 @@ void bind_device_value(nb::module_& module) {
            nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("take", [](const DeviceValue& self, const Site& site, std::uint32_t call,
                       bool provisional, std::uint8_t only) {
-        const detail::DeviceItem item{site.handle(), self};
+        const detail::DeviceItem item{site.handle(),
+                                      static_cast<const detail::DeviceTensor&>(self)};
         return site.handle() == nullptr ||
                site.engine().taker().take_on_device(
                    {&item, 1}, {.call = call, .only = only, .provisional = provisional}) != 0;

@@ -1,7 +1,7 @@
 """A run's curves as a pandas table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -28,7 +28,7 @@ def _aligned(curves: list[Curve]) -> tuple[NDArray[np.int64], list[NDArray[np.fl
     shape = np.max([values.shape[1:] for values in arrays], axis=0).astype(int)
     padded = [np.full((steps.size, *shape), np.nan) for _ in curves]
     for into, (own, _), values in zip(padded, curves, arrays, strict=True):
-        corner = [slice(size) for size in values.shape[1:]]
+        corner: Iterable[slice] = map(slice, values.shape[1:])
         into[(slice(None), *corner)][np.searchsorted(steps, own)] = values
     return steps, padded
 

@@ -22,6 +22,7 @@ struct Axes {
 
 /// The numbers are those of DType.
 enum class Format : unsigned char {
+  unset = 0,
   one_byte = 2,  ///< any such type, by a table of its values
   uint16 = 4,
   int16,

@@ -130,7 +130,10 @@ class ChangeSearch {
       if (role_of(name).family == Family::param && stride == 1) {
         const std::vector<RecentPoint> shifts = shifts_of(curve);
         mean_shift.add(shifts);
-        if (!clue && (clue = clue_in(shifts, for_one_update))) clue->measure = "update";
+        if (!clue) {
+          clue = clue_in(shifts, for_one_update);
+          if (clue) clue->measure = "update";
+        }
       }
       if (clue && (is_current || clue->gradual)) add(name, std::move(*clue));
     }

@@ -42,6 +42,7 @@ std::vector<Stats> stats_of_parts(const Record& tensor, std::size_t parts) {
   const std::size_t size = tensor.bytes.size() / parts;
   const auto length = static_cast<std::int64_t>(size / element_size(tensor.dtype));
   std::vector<Stats> stats;
+  stats.reserve(parts);
   for (std::size_t i = 0; i < parts; ++i) {
     stats.push_back(compute_stats({tensor.bytes.data() + (i * size), tensor.dtype, {&length, 1}}));
   }
