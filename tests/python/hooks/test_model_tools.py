@@ -103,17 +103,21 @@ def test_swapped_parameters_keep_their_gradients(watch, run_path):
     assert tt.Reader(run_path).steps("grad/bias") == [0, 1, 2]
 
 
-def test_without_an_optimizer_swapped_parameters_cost_one_step_and_say_so(record, run_path):
+@pytest.mark.parametrize("swapped", [["bias"], ["bias", "weight"]])
+def test_without_an_optimizer_swapped_parameters_cost_one_counted_step(record, run_path, swapped):
     model = nn.Linear(2, 2)
-    with pytest.warns(tt.CaptureWarning, match="swapped.* step 1 has no grad"):
-        with record("grad/*") as recorder:
-            recorder.attach(model)
-            for step in range(3):
-                with recorder.step(step):
+    with pytest.warns(tt.CaptureWarning, match="was swapped"), record("grad/*") as recorder:
+        recorder.attach(model)
+        for step in range(5):
+            with recorder.step(step):
+                if step != 3:  # which has no gradient to lose
                     model(X).sum().backward()
-                for parameter in model.parameters() if step == 0 else ():
-                    torch.utils.swap_tensors(parameter, nn.Parameter(parameter.detach().clone()))
-    assert tt.Reader(run_path).steps("grad/bias") == [0, 2]
+            for parameter in map(model.get_parameter, swapped) if step in (0, 2) else ():
+                torch.utils.swap_tensors(parameter, nn.Parameter(parameter.detach().clone()))
+    run = tt.Reader(run_path)
+    assert run.steps("grad/bias") == [0, 2, 4]
+    lost = sorted((gap.name, gap.first_step, gap.count) for gap in run.gaps())
+    assert lost == [(f"grad/{name}", 1, 1) for name in swapped]
 
 
 def test_a_gradient_that_is_cleared_in_backward_is_counted(one_step, run_path):

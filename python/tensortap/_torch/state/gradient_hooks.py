@@ -31,11 +31,12 @@ class GradientHooks:
                 )
                 self._identities[name] = compat.autograd.identity(parameter)
 
-    def follow_swaps(self) -> bool:
-        """Revives the hooks that `torch.utils.swap_tensors` has cut off. False if none was."""
-        swapped = False
+    def follow_swaps(self) -> list[str]:
+        """Revives the hooks that `torch.utils.swap_tensors` has cut off, and says whose."""
+        swapped = []
         for name, (parameter, _) in self._hooks.items():
             if (identity := compat.autograd.identity(parameter)) != self._identities[name]:
-                self._identities[name], swapped = identity, True
+                self._identities[name] = identity
+                swapped.append(name)
                 compat.autograd.rearm_gradient_hooks(parameter)
         return swapped

@@ -23,6 +23,10 @@ from tensortap._torch.state.layout import Held, Layout
 
 _CLEARED = "it was cleared before the backward pass had ended"
 _CHANGED_IN_GRAPH = "its CUDA graph clips, unscales or clears it after the backward pass"
+_SWAPPED = (
+    "its parameter was swapped, as by torch.utils.swap_tensors, which costs one step. To avoid "
+    "this, convert or load the model before its first step"
+)
 _MAYBE_CLIPPED = (
     "it was changed in place before capture could tell that it was complete, so it may be clipped. "
     "final_grad/* has it as the optimizer receives it"
@@ -91,12 +95,15 @@ class Gradients:
         if step.passes:
             self._passes_before[step.mode] = step.passes
 
-    def follow_swaps(self) -> bool:
-        """Whether this step has no gradients because its parameters were swapped."""
+    def follow_swaps(self, had_backward: bool) -> None:
+        """Counts the gradients that this step has missed because their parameters were swapped."""
         step = self.step
-        return (
-            step is not None and not step.passes and self._hooks.follow_swaps() and not step.taken
-        )
+        if step is None or (step.passes and (step.updates or len(step.taken) >= len(self._rows))):
+            return
+        for name in self._hooks.follow_swaps():
+            missed = name in self._rows and name not in step.taken and name not in step.fixed
+            if had_backward and missed and self._layout.held[name].parameter.requires_grad:
+                self._sites.get(f"grad/{name}").skip(_SWAPPED, 0, True)
 
     # For adapters
 

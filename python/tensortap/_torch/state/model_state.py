@@ -165,23 +165,17 @@ class ModelState:
 
     def end_step(self) -> None:
         try:
-            self._passes.end_step()
+            had_backward = self._passes.end_step()
             self._gradients.end_step()
             self._updates.end_step()
             if self._session.any_due():
+                self._gradients.follow_swaps(had_backward)
                 self._end_due_step(self._open[-1])
         finally:
             self._open.pop()
             self._gradients.step = self._open[-1].gradients if self._open else None
 
     def _end_due_step(self, step: _Step) -> None:
-        if self._gradients.follow_swaps():
-            self._session.warn_once(
-                "swapped parameters",
-                f"The parameters were swapped, as by torch.utils.swap_tensors, so step "
-                f"{step.number} has no grad/*. Later steps do. To avoid this, convert or load the "
-                "model before its first step.",
-            )
         self.take_state(final=False)
         if step.scaler_round is not None:
             step.scaler_round.log(self._session)

@@ -61,7 +61,8 @@ class Passes:
         if not _undo or compat.autograd.passes_are_unpatched():
             self._follow()
 
-    def end_step(self) -> None:
+    def end_step(self) -> bool:
+        """Whether the step had a pass that fills `.grad`."""
         step = self._open.pop()
         if step.best > self._best_ever.get(step.mode, _Claim.NONE):
             self._best_ever[step.mode] = step.best
@@ -70,6 +71,7 @@ class Passes:
                 site.skip(_NOT_HELD, call, False)
             else:
                 site.take(gradient, call, False)
+        return step.best is _Claim.BACKWARD
 
     def begin_pass(self, claim: _Claim) -> None:
         if self._open and claim > (step := self._open[-1]).best:
