@@ -120,6 +120,28 @@ def test_vmap_stores_the_whole_batch(one_step, stored, same):
     torch.testing.assert_close(gradients, 1 - x.tanh() ** 2)
 
 
+@pytest.mark.parametrize("module", [nn.Tanh, lambda: nn.Linear(4, 4)])
+def test_vmap_stores_the_whole_batchs_gradient(one_step, stored, same, module):
+    model, x = module(), torch.randn(2, 3, 4, requires_grad=True)
+    weights = torch.randn(3, 2, 4)
+    with one_step(model, "act_grad/*"):
+        (torch.vmap(model, in_dims=1)(x) * weights).sum().backward()
+        (torch.vmap(torch.vmap(model), in_dims=1)(x) * weights).sum().backward()
+        with torch.no_grad():
+            torch.vmap(model)(x)
+    same(stored("act_grad/__root__"), [weights, weights])
+
+
+def test_gradients_that_vmap_hides_are_counted(one_step, run_path):
+    model, x = nn.Tanh(), torch.randn(2, 3)
+    listener = tt.TensorListener(["act_grad/*", "input_grad/*"])
+    with pytest.warns(tt.CaptureWarning, match="inside vmap"), one_step(model, listener):
+        gradient = torch.func.grad(lambda x: torch.vmap(model)(x).sum())(x)
+    torch.testing.assert_close(gradient, 1 - x.tanh() ** 2)
+    lost = sorted((gap.name, gap.count) for gap in tt.Reader(run_path).gaps())
+    assert lost == [("act_grad/__root__", 1), ("input_grad/__root__", 1)]
+
+
 def test_a_dtensor_gives_its_shard_and_the_process_group_the_rank(record, run_path, same):
     from torch.distributed.tensor import DTensor, Shard, init_device_mesh
     from torch.testing._internal.distributed.fake_pg import FakeStore

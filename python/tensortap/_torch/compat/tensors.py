@@ -81,6 +81,25 @@ def unwrap_tensor(
     return tensor
 
 
+def under_vmap(tensor: Tensor) -> tuple[Tensor, list[int]] | None:
+    """The batch that a tensor inside vmap stands for, if that requires a gradient, which the
+    tensor itself never admits. With it, the order that puts the mapped dimensions first."""
+    mapped: list[int] = []
+    while _functorch and _functorch.is_batchedtensor(tensor):
+        mapped.append(_functorch.maybe_get_bdim(tensor))
+        tensor = _functorch.get_unwrapped(tensor)
+    if not mapped or not tensor.requires_grad:
+        return None
+    others = list(range(tensor.dim()))
+    first = [others.pop(dimension) for dimension in reversed(mapped)]
+    return tensor, first + others
+
+
+def is_grad_wrapper(tensor: Tensor) -> bool:
+    """Whether it belongs to a transform such as `torch.func.grad`."""
+    return bool(_functorch and _functorch.is_gradtrackingtensor(tensor))
+
+
 def overrides_dispatch(tensor: Tensor) -> bool:
     """Whether a subclass, and not the tensor's memory, decides what its values are."""
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__

@@ -15,6 +15,7 @@ from tensortap._torch.eager.checkpointing import FirstRuns
 GradientHook = Callable[[Tensor | None], None]
 
 CHANGED_VIEW = "it is a view of other elements than its base's, and was changed in place"
+INSIDE_VMAP = "its module runs inside vmap"
 
 
 @dataclass(slots=True)
@@ -26,7 +27,8 @@ class PairState:
 
 def announce(pair: SitePair, tensor: Tensor) -> None:
     tensors.announce(pair.value, tensor)
-    if tensor.requires_grad or compat.autograd.inside_autograd_function():
+    requires_grad = tensor.requires_grad or compat.tensors.under_vmap(tensor) is not None
+    if requires_grad or compat.autograd.inside_autograd_function():
         tensors.announce(pair.gradient, tensor)
 
 
@@ -41,9 +43,30 @@ def watch_gradient(pair: SitePair, tensor: Tensor, call: int) -> None:
     if compat.autograd.inside_autograd_function() and tensor.grad_fn is None:
         pair.state.first_runs.note(step_token, call)
         return
-    if not tensor.requires_grad:
+    if tensor.requires_grad:
+        _hook(pair, tensor, call, partial(pair.take_gradient, call, step_token))
+    elif (found := compat.tensors.under_vmap(tensor)) is not None:
+        _hook_batch(pair, *found, call)
+
+
+def _hook_batch(pair: SitePair, batch: Tensor, order: list[int], call: int) -> None:
+    if type(batch) is not Tensor or compat.tensors.is_grad_wrapper(batch):
+        pair.gradient.skip(INSIDE_VMAP, call, False)
         return
-    take = partial(pair.take_gradient, call, step_token)
+    step_token = pair.gradient.step_token()
+
+    def take(gradient: Tensor | None) -> None:
+        if gradient is not None:
+            values = compat.tensors.unwrap_tensor(gradient)  # a pass may be mapped too
+            outer = values.dim() - len(order)
+            with compat.tensors.unobserved():
+                values = values.permute([*range(outer), *(outer + each for each in order)])
+            pair.take_gradient(call, step_token, values)
+
+    _hook(pair, batch, call, take)
+
+
+def _hook(pair: SitePair, tensor: Tensor, call: int, take: GradientHook) -> None:
     if tensor.grad_fn is None:
         _hook_leaf(tensor, take, pair.state.leaf_hooks)
     elif type(tensor) is Tensor and (base := _changeable_base(tensor)) is not None:

@@ -111,7 +111,12 @@ class InputGradients:
             call = pair.gradient.next_call()
             if compat.autograd.inside_autograd_function():
                 pair.state.first_runs.note(self._step_token, call)
-        return call if tensor.requires_grad and torch.is_grad_enabled() else None
+        if call is None or not torch.is_grad_enabled():
+            return None
+        if not tensor.requires_grad and compat.tensors.under_vmap(tensor) is not None:
+            tensors.announce(pair.gradient, tensor)
+            pair.gradient.skip(activations.INSIDE_VMAP, call, False)
+        return call if tensor.requires_grad else None
 
     def _hook(
         self, given: _Input, outputs: list[Tensor], users: dict[_Edge, list[tuple[Any, int]]]
