@@ -134,9 +134,33 @@ def test_a_module_that_passes_its_input_on_inside_a_checkpoint(one_step, stored,
     twin.checkpointing = None
     twin(x.clone()).square().sum().backward()
     with one_step(model, "act*"):
-        torch.compile(model, backend="aot_eager", fullgraph=True)(
-            x.clone()
-        ).square().sum().backward()
+        compiled = torch.compile(lambda x: model(x * 1), backend="aot_eager", fullgraph=True)
+        compiled(x).square().sum().backward()
+    compare(stored, seen)
+
+
+@pytest.mark.parametrize("checkpointing", [None, False])
+def test_a_graphs_input_that_a_module_passes_on_is_counted(
+    one_step, stored, reference, run_path, checkpointing
+):
+    model, x = Net(checkpointing), torch.randn(3, 4, requires_grad=True)
+    model.block = nn.Sequential(nn.Identity(), nn.Linear(4, 4))
+    twin, seen = reference(model)
+    twin.checkpointing = None
+
+    def train(call):
+        shared = x.clone()
+        (call(shared).square().sum() + shared.sum()).backward()
+
+    train(twin)
+    with pytest.warns(tt.CaptureWarning, match="an input of a compiled graph"):
+        with one_step(model, "act*"):
+            train(torch.compile(model, backend="aot_eager", fullgraph=True))
+    run, name = tt.Reader(run_path), "act_grad/block.0"
+    assert [(gap.name, gap.count) for gap in run.gaps()] == [(name, 1)]
+    (second,) = run.load(name, 0, latest_only=False)  # whose input the graph has made
+    assert second.call == 1
+    torch.testing.assert_close(second.tensor, seen.pop(name)[1])
     compare(stored, seen)
 
 
@@ -179,6 +203,17 @@ def test_cond_and_vmap_still_compile(one_step, stored):
     with one_step(model, "act/*"):
         torch.compile(function, backend="aot_eager", fullgraph=True)(x)
     compare(stored, {"act/a": [x.tanh()], "act/b": [x.tanh().sigmoid().T]})
+
+
+def test_a_gradient_inside_a_compiled_vmap_is_counted(one_step, run_path):
+    model, x = nn.Tanh(), torch.randn(3, 4, requires_grad=True)
+    mapped = torch.compile(lambda x: torch.vmap(lambda row: model(row))(x), backend="aot_eager")
+    with pytest.warns(tt.CaptureWarning, match="inside vmap"), one_step(model, "act*"):
+        mapped(x).sum().backward()
+    torch.testing.assert_close(x.grad, 1 - x.tanh() ** 2)
+    assert [(gap.name, gap.count) for gap in tt.Reader(run_path).gaps()] == [
+        ("act_grad/__root__", 1)
+    ]
 
 
 def test_watch_tap_and_log_inside_one_graph(run_path, stored, same, no_stray_warnings):

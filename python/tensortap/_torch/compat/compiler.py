@@ -98,6 +98,11 @@ def graph_of(tensor: Tensor) -> object | None:
     return node if type(node).__name__ == "CompiledFunctionBackward" else None
 
 
+def is_input(traced: Tensor) -> bool:
+    """Whether a stand-in that requires a gradient was made outside the graph."""
+    return traced.grad_fn is None or type(traced.grad_fn).__name__ == "Error"
+
+
 def recording_graph() -> bool:
     """Whether ops are being recorded, and not just run to learn their shapes."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None

@@ -21,6 +21,10 @@ from tensortap._torch.parts import tensor_parts
 F = TypeVar("F", bound=Callable[..., None])
 
 _SUBCLASS = "it is a tensor subclass inside a compiled graph"
+_GRAPH_INPUT = (
+    "it is an input of a compiled graph, which does not see the gradient from its other uses. The "
+    "act_grad of the module that made it is whole"
+)
 
 
 def _in_graph(function: F) -> F:
@@ -48,13 +52,25 @@ def trace_input_gradient(handle: Tensor, name: str) -> None:
         _skip(handle, "input_grad", name, "its module is inside a compiled graph")
 
 
+def _why_no_gradient(tensor: Tensor) -> str | None:
+    """None if the graph sees the whole gradient, or there is none."""
+    if compat.tensors.under_vmap(tensor) is not None:
+        return activations.INSIDE_VMAP
+    return _GRAPH_INPUT if tensor.requires_grad and compat.compiler.is_input(tensor) else None
+
+
 @_in_graph
 def trace_output(handle: Tensor | None, name: str, tensor: Tensor, with_gradient: bool) -> None:
     if not compat.compiler.compiling():  # a backend that runs Dynamo's graph as it is
         if found := operators.locate(handle, name):
             found[0].session.shield(found[0].take_outputs, found[1], tensor)
         return
-    with_gradient = with_gradient and tensor.requires_grad and torch.is_grad_enabled()
+    with_gradient = with_gradient and torch.is_grad_enabled()
+    if with_gradient and (why := _why_no_gradient(tensor)) is not None:
+        with compat.tensors.without_functorch():
+            _skip(handle, "act_grad", name, why)
+        with_gradient = False
+    with_gradient = with_gradient and tensor.requires_grad
     with compat.compiler.traced_values(tensor) as values:
         if values is None:
             for kind in ("act", "act_grad") if with_gradient else ("act",):
