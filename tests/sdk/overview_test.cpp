@@ -192,7 +192,7 @@ TEST_F(OverviewTest, EachStatisticIsTheSameWithoutSummariesOrWithDamagedOnes) {
   // The summary is the last of the tables, and the commits follow them.
   const std::uint64_t end = detail::describe_segment(segment).value().locator.offsets.commits;
   int noticed = 0;
-  for (std::uint64_t at = end - 1400; at < end; at += 7) {
+  for (std::uint64_t at = end - 1400; at < end; at += 2) {
     flip(segment, at, 0x40);
     const Overview overview = fresh();
     ASSERT_EQ(cells_of(overview), expected) << at;

@@ -114,7 +114,7 @@ TEST(Settings, BadInputNamesTheKeyAndTheCause) {
       {R"({"listeners": [{"patterns": "*"}]})", "listeners[0] has no type"},
       {R"({"listeners": {"type": "stats"}})", "has no patterns"},
       {R"({"listeners": ["*"]})", "must be a mapping with type and patterns"},
-      {R"({"listeners": {"type": "door", "patterns": "*"}})", "histogram, norm or window"},
+      {R"({"listeners": {"type": "door", "patterns": "*"}})", "window, fingerprint or attention"},
       {R"({"listeners": {"type": "stats", "pattern": "*"}})", "Did you mean patterns?"},
       {R"({"listeners": {"type": "stats", "patterns": []}})", "patterns is empty"},
       {R"({"listeners": {"type": "stats", "patterns": "*", "every": 0}})",

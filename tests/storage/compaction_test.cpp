@@ -168,12 +168,14 @@ TEST_F(Compaction, AFollowerGoesOnAtItsRowEvenIfSeqsAreOutOfOrder) {
     }
   };
   for (int step = 0; step < 6; ++step) {
-    const detail::Piece overtaken = attempt.stats_piece("x", step, {1});
+    const std::uint64_t earlier_seq = attempt.stats_piece("x", step, {1}).seq;
     const detail::Piece quick = attempt.stats_piece("x", step, {2});
     attempt.append(quick);
     attempt.stats("other", step, {3});
     attempt.commit();
     follow();
+    detail::Piece overtaken = attempt.stats_piece("x", step, {1});
+    overtaken.seq = earlier_seq;
     attempt.append(overtaken);
     stored.insert(stored.end(), {quick.seq, overtaken.seq});
     attempt.writer().seal();
