@@ -32,6 +32,15 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_torch(version): for that PyTorch or a later one")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs_torch"):
+        pytest.importorskip("torch", minversion=marker.args[0])
+
+
 def judged(report, config, error):
     while error is not None and not isinstance(error, ModuleNotFoundError):
         error = error.__cause__

@@ -16,4 +16,6 @@ def require(user: str, extra: str, *packages: str) -> None:
     """Raises unless `packages`, or by default all those of `extra`, are installed."""
     missing = [package for package in packages or _EXTRAS[extra] if find_spec(package) is None]
     if missing:
-        raise Error(f"{user} needs {' and '.join(missing)}. Run: pip install 'tensortap[{extra}]'")
+        raise Error(
+            f"{user} needs {' and '.join(missing)}. Run: pip install 'tensortap[{extra}]'"
+        ) from ModuleNotFoundError(name=missing[0])

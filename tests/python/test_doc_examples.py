@@ -184,7 +184,10 @@ def run_transcript(page, block, variables):
     """Each line that is shown must be printed, but for its numbers."""
 
     def words(text):
-        return [" ".join(re.sub(r"-?\d[\d.e+-]*", "0", line).split()) for line in text.splitlines()]
+        return [
+            " ".join(re.sub(r"-?\d([\d.e+-]|, \d)*", "0", line).split())
+            for line in text.splitlines()
+        ]
 
     command, shown = block.text.removeprefix("$ ").split("\n", 1)
     printed = run_command(command)

@@ -48,7 +48,8 @@ def sample(dtype):
     if dtype == "float4_e2m1fn_x2":
         return torch.tensor([1, 2, 4], dtype=torch.uint8).view(getattr(torch, dtype))
     values = torch.tensor([1, 2j, 4] if "complex" in dtype else [1.0, 2.0, 4.0])
-    with warnings.catch_warnings(action="ignore"):  # that complex32 is experimental
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that complex32 is experimental
         return values.to(getattr(torch, dtype))
 
 

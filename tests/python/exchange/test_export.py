@@ -129,7 +129,10 @@ def test_each_rank_has_its_files_and_keeps_its_number(tmp_path):
     assert np.array_equal(np.load(tmp_path / "out/train.rank3.000000.npz")["x"], VALUES + 3)
     assert run_command("import", [str(tmp_path / "out"), str(tmp_path / "copy")]) == 0
     merged = report("show", tmp_path / "copy", "x", 0, "--rank", "all")["stats"]
-    assert (merged["min"], merged["max"]) == (VALUES[0].min(), VALUES[0].max() + 3)
+    assert np.float32([merged["min"], merged["max"]]).tolist() == [
+        VALUES[0].min(),
+        (VALUES[0] + 3).max(),
+    ]
 
 
 def test_filters_and_a_single_file(run, tmp_path):

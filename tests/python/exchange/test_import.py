@@ -98,6 +98,7 @@ def test_no_file_hides_another(tmp_path, source, do_import):
     assert holds(run, "key/x", [1], ROWS[1:2]) and holds(run, "query/x", [1], ROWS[:1])
 
 
+@pytest.mark.needs_torch("2.8")
 def test_a_checkpoint_is_flattened_and_runs_no_code(tmp_path, source, do_import):
     weight = torch.from_numpy(ROWS[0]).bfloat16().t()
     saved = {"model": {"fc.weight": weight}, "layers": [ROWS[1], None], "betas": (0.5, 0.25)}

@@ -10,6 +10,8 @@ from torch.utils.checkpoint import checkpoint
 
 import tensortap as tt
 
+pytestmark = pytest.mark.needs_torch("2.5")  # for enable_gqa
+
 
 class Attend(nn.Module):
     def forward(self, query, key, padding=None, **options):

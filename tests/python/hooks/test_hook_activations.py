@@ -9,11 +9,7 @@ from collections import OrderedDict
 import pytest
 import torch
 from torch import nn
-from torch.utils.checkpoint import (
-    CheckpointPolicy,
-    checkpoint,
-    create_selective_checkpoint_contexts,
-)
+from torch.utils.checkpoint import checkpoint
 
 import tensortap as tt
 from tensortap._torch import compat
@@ -127,6 +123,9 @@ class Checkpointed(nn.Module):
 
 
 def save_matrix_products():
+    pytest.importorskip("torch", minversion="2.5")
+    from torch.utils.checkpoint import CheckpointPolicy, create_selective_checkpoint_contexts
+
     def policy(context, op, *args, **kwargs):
         saved = op in (torch.ops.aten.addmm.default, torch.ops.aten.mul.Tensor)
         return CheckpointPolicy.MUST_SAVE if saved else CheckpointPolicy.PREFER_RECOMPUTE

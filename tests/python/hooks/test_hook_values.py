@@ -102,7 +102,8 @@ def test_a_sparse_gradient_is_coalesced_and_has_dense_statistics(one_step, store
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
 def test_a_nested_tensor_is_padded_but_its_statistics_are_not(round_trip, same, run_path, layout):
     rows = [torch.rand(3, 2) + 1, torch.rand(1, 2) + 1]
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         nested = torch.nested.nested_tensor(rows, layout=layout)
     for actual in round_trip([nested], tt.StatsListener("act/*")):
         same(actual, [nn.utils.rnn.pad_sequence(rows, batch_first=True)])
@@ -142,6 +143,7 @@ def test_gradients_that_vmap_hides_are_counted(one_step, run_path):
     assert lost == [("act_grad/__root__", 1), ("input_grad/__root__", 1)]
 
 
+@pytest.mark.needs_torch("2.8")
 def test_a_dtensor_gives_its_shard_and_the_process_group_the_rank(record, run_path, same):
     from torch.distributed.tensor import DTensor, Shard, init_device_mesh
     from torch.testing._internal.distributed.fake_pg import FakeStore

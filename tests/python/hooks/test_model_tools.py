@@ -58,6 +58,7 @@ def test_a_watched_model_can_be_scripted(watch, stored, same):
     ],
     ids=["export", "strict export", "fx"],
 )
+@pytest.mark.needs_torch("2.8")
 def test_tracing_neither_records_nor_keeps_capture(trace, in_step, watch, run_path, stored):
     model = Marked()
     expected = str(trace(model).graph)

@@ -80,6 +80,7 @@ CHECKPOINTS = {
 
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize("way", CHECKPOINTS)
+@pytest.mark.needs_torch("2.8")
 def test_checkpointing_and_autocast_change_no_value_and_no_bit(
     one_step, stored, same, way, autocast
 ):

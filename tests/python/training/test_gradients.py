@@ -49,6 +49,7 @@ def clip_through_held_memory(model, held):
 @pytest.mark.parametrize(
     "clip", [clip_by_torch, clip_without_a_trace, clip_by_assignment, clip_through_held_memory]
 )
+@pytest.mark.needs_torch("2.8")
 def test_an_accumulated_gradient_is_taken_once_and_never_clipped(record, stored, same, clip):
     model, counting, expected, held = network(), Counting("grad/0.weight"), [], []
     twin, optimizer = copy.deepcopy(model), torch.optim.SGD(model.parameters(), lr=0)
@@ -97,6 +98,7 @@ def test_a_compiled_function_may_accumulate_and_clip(record, stored):
     torch.testing.assert_close(stored("grad/weight", 0) + stored("grad/weight", 1), [expected] * 2)
 
 
+@pytest.mark.needs_torch("2.8")
 def test_pytorch_is_left_as_it_was(record):
     def state():
         return dict(vars(nn.Parameter)), torch.autograd._engine_run_backward

@@ -100,6 +100,7 @@ def test_capture_moves_on_to_the_next_model_and_frees_the_last(finish, stored, s
 
 
 @pytest.mark.parametrize("whole_function", [False, True])
+@pytest.mark.needs_torch("2.8")
 def test_a_compiled_model_is_found(finish, stored, same, recwarn, whole_function):
     model = nn.Sequential(nn.Linear(2, 2))
     optimizer = SGD(model.parameters())

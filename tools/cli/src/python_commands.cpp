@@ -31,8 +31,11 @@ constexpr auto commands = std::to_array<PythonCommand>({
     {.name = "import", .summary = "Read tensor files or a Cerebras Model Zoo folder into a run"},
 });
 
-// Python's -P keeps a folder named tensortap in the working directory from hiding the package.
-constexpr const char* safe_path = "-P";
+/// Keeps a folder named tensortap in the working directory from hiding the package. Python's -P
+/// does the same, but only from 3.11 on.
+std::string with_safe_path(std::string_view code) {
+  return fmt::format("import sys; sys.path[:] = filter(None, sys.path); {}", code);
+}
 
 std::vector<char*> as_argv(std::vector<std::string>& words) {
   std::vector<char*> argv;
@@ -58,8 +61,9 @@ std::vector<std::string> interpreters() {
 /// and keeps a package that lacks the command from handing it back for ever.
 std::string obstacle(const std::string& python, const std::string& command) {
   std::vector<std::string> words{
-      python, safe_path, "-c",
-      "from tensortap._commands import is_command; exit(not is_command('" + command + "'))"};
+      python, "-c",
+      with_safe_path("from tensortap._commands import is_command; exit(not is_command('" + command +
+                     "'))")};
   posix_spawn_file_actions_t silence;
   posix_spawn_file_actions_init(&silence);
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
@@ -93,13 +97,14 @@ void hand_to_python(int argc, char** argv) {
       obstacles += (obstacles.empty() ? "" : ", and ") + why;
       continue;
     }
-    std::vector<std::string> words{python, safe_path, "-m", "tensortap"};
+    std::vector<std::string> words{
+        python, "-c", with_safe_path("from tensortap.__main__ import main; sys.exit(main())")};
     words.insert(words.end(), argv + 1, argv + argc);
     execvp(python.c_str(), as_argv(words).data());
     detail::throw_file_error("run", python);
   }
   throw Error(fmt::format(
-      "`{}` needs the tensortap package in Python 3.11 or later, but {}. Install the package, or "
+      "`{}` needs the tensortap package in Python 3.10 or later, but {}. Install the package, or "
       "set TENSORTAP_PYTHON to an interpreter that has it.",
       argv[1], obstacles));
 }
