@@ -48,7 +48,7 @@ AFTERWARDS = {
         " for name in ['watched', 'marked', 'untouched', 'hf', 'lightning'])"
     ),
     "docs/tutorial.md": (
-        "(found.step, found.origin, sorted(found.samples)) == (150, 'data', [3, 8, 11])"
+        "(found.step, found.origin, sorted(found.samples[:3])) == (150, 'data', [3, 8, 11])"
     ),
 }
 

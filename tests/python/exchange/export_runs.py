@@ -110,4 +110,5 @@ def _recorded():
 
 
 def awkward_run():
+    pytest.importorskip("numpy", minversion="2")  # for more than 32 dimensions
     return Path(_recorded().name)

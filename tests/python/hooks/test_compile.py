@@ -11,6 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 import tensortap as tt
 
+pytestmark = pytest.mark.needs_torch("2.8")
+
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():

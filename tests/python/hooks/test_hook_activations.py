@@ -123,7 +123,6 @@ class Checkpointed(nn.Module):
 
 
 def save_matrix_products():
-    pytest.importorskip("torch", minversion="2.5")
     from torch.utils.checkpoint import CheckpointPolicy, create_selective_checkpoint_contexts
 
     def policy(context, op, *args, **kwargs):
@@ -148,6 +147,7 @@ class Squares(tt.Listener):
     ],
     ids=["none", "reentrant", "non-reentrant", "selective"],
 )
+@pytest.mark.needs_torch("2.8")
 def test_each_call_has_one_value_and_gradient_under_checkpointing(
     one_step, stored, same, reference, run_path, options
 ):
@@ -239,6 +239,7 @@ def test_the_first_step_lists_every_name_selected_or_not(one_step, run_path):
     assert "input/__root__\t[3, 4]\tfloat32" in lines
 
 
+@pytest.mark.needs_torch("2.8")
 def test_a_fused_transformer_layer_in_eval_is_recorded(one_step, stored, same, reference):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     model, x = nn.TransformerEncoder(layer, 1).eval(), torch.randn(2, 3, 8)

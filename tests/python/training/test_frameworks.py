@@ -14,6 +14,8 @@ from update_reference import measured_update
 
 import tensortap as tt
 
+pytestmark = pytest.mark.needs_torch("2.8")
+
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):

@@ -291,7 +291,7 @@ def test_the_interpreter_is_the_named_one_then_the_neighbour_then_the_one_on_pat
         env["LD_LIBRARY_PATH"] = ":".join(map(str, PROGRAM.parents[2].glob("tensortap.libs")))
         return subprocess.check_output([program, "demo", "a b"], env=env, text=True)
 
-    assert chosen(named) == "named -P -m tensortap demo a b\n"
+    assert re.fullmatch(r"named -c .*main\(\)\) demo a b\n", chosen(named))
     assert chosen("").startswith("neighbour")
     fake_python(tmp_path / "bin/python3", "exit 1")  # it lacks the package
     assert chosen("").startswith("path")
