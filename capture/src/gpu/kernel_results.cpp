@@ -69,13 +69,12 @@ void write_moments_cell(const Sums& sums, std::span<double> cell) noexcept {
   const Stats stats = stats_of_sums(sums);
   const Central central(sums);
   const long double variance = central.second;
-  write_numbers(
-      {real_of(sums.finite), stats.mean, stats.std,
-       variance > 0 ? central.third / (variance * std::sqrt(variance)) : 0,
-       variance > 0 ? central.fourth / (variance * variance) : 0,
-       sums.magnitudes / real_of(sums.finite) / sums.scale,
-       sums.least > 0 ? sums.least : std::numeric_limits<decltype(sums.least)>::infinity()},
-      cell);
+  const double least = sums.least > 0 ? sums.least : std::numeric_limits<double>::infinity();
+  write_numbers({real_of(sums.finite), stats.mean, stats.std,
+                 variance > 0 ? central.third / (variance * std::sqrt(variance)) : 0,
+                 variance > 0 ? central.fourth / (variance * variance) : 0,
+                 sums.magnitudes / real_of(sums.finite) / sums.scale, least},
+                cell);
 }
 
 SummaryArray fingerprint_of_reading(const Reading& reading) {
