@@ -39,3 +39,10 @@ function(tensortap_library name)
            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
     PRIVATE src)
 endfunction()
+
+# For a target most of whose files include nlohmann_json, which takes longer to parse than they do.
+function(tensortap_precompile_json target)
+  if(NOT CMAKE_UNITY_BUILD)
+    target_precompile_headers(${target} PRIVATE <nlohmann/json.hpp>)
+  endif()
+endfunction()
