@@ -67,7 +67,7 @@ void expect_stats(const Stats& actual, const std::vector<T>& values, DType dtype
   EXPECT_EQ(actual.max, counts.max);
   // The bound that docs/internals/payloads.md gives for whole blocks of 16-bit floats.
   const bool grouped =
-      (dtype == DType::bfloat16 || dtype == DType::float16) && values.size() >= 4096;
+      (dtype == DType::bfloat16 || dtype == DType::float16) && values.size() >= 256;
   const double error = grouped ? 3e-6 : 1e-10;
   EXPECT_NEAR(actual.mean, static_cast<double>(mean),
               (grouped ? error : 1e-12) * deviation + 8 * floor);

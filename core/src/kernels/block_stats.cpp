@@ -97,7 +97,7 @@ template <DType Type>
 Sums sums_of(const ValueBlock& block) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (is_half<Type>) {
-    if (block.count == ValueBlock::max_floats) {
+    if (block.count % halves_in_turn == 0) {
       const Sums sums = sum_halves_in_groups<Type>(block.data, block.count);
       // Single precision will do if no square that matters has left its range, and the variance
       // is an eighth of the mean square or more, so that little cancels.

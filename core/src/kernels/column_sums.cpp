@@ -23,7 +23,8 @@ using Wide = hn::ScalableTag<double>;
 using Doubles = hn::Vec<Wide>;
 
 /// Sums stay in registers for this many rows.
-constexpr std::size_t tile_rows = 16;
+template <DType Type>
+constexpr std::size_t tile_rows = is_half<Type> ? 32 : 16;
 
 /// One vector of columns of a ColumnSums.
 struct Fields {
@@ -54,9 +55,9 @@ struct Strip {
   /// Asks for the tile below. The hardware would not, with so many rows in progress.
   template <DType Type>
   HWY_INLINE void prefetch(std::size_t i) const {
-    __builtin_prefetch(
-        static_cast<const std::byte*>(data) + ((i + (tile_rows * stride)) * element_size(Type)), 0,
-        2);
+    __builtin_prefetch(static_cast<const std::byte*>(data) +
+                           ((i + (tile_rows<Type> * stride)) * element_size(Type)),
+                       0, 2);
   }
 };
 
@@ -256,12 +257,12 @@ struct WideMoments {
   }
 };
 
-template <typename Kernel>
+template <DType Type, typename Kernel>
 void add_tiles(const ValueRows& given, Fields fields, std::vector<Tile>& left_out) {
   const ValueRows rows = given;  // a copy, which no store can alias
   const std::size_t whole = rows.columns - (rows.columns % Kernel::lanes);
-  for (std::size_t row = 0; row < rows.rows && whole != 0; row += tile_rows) {
-    const std::size_t height = std::min(tile_rows, rows.rows - row);
+  for (std::size_t row = 0; row < rows.rows && whole != 0; row += tile_rows<Type>) {
+    const std::size_t height = std::min(tile_rows<Type>, rows.rows - row);
     for (std::size_t column = 0; column < whole; column += Kernel::lanes) {
       const Strip strip{rows.values.slice((row * rows.columns) + column, 0).data, height,
                         rows.columns};
@@ -281,9 +282,9 @@ void add_rows(const ValueRows& rows, ColumnSums::Set set, double* first, std::si
     using FullStats = std::conditional_t<Type == DType::float32, FloatStats, WideStats<Type>>;
     using StatsKernel = std::conditional_t<is_half<Type>, HalfStats<Type>, FullStats>;
     if (set == ColumnSums::Set::for_stats) {
-      add_tiles<StatsKernel>(rows, {first, stride}, left_out);
+      add_tiles<Type, StatsKernel>(rows, {first, stride}, left_out);
     } else {
-      add_tiles<WideMoments<Type>>(rows, {first, stride}, left_out);
+      add_tiles<Type, WideMoments<Type>>(rows, {first, stride}, left_out);
     }
   });
 }

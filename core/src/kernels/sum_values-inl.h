@@ -162,9 +162,11 @@ void sum_half_vectors(const void* data, std::size_t count, Sums& sums) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
+constexpr std::size_t halves_in_turn = 256;
+
 /// Widening each 16-bit float to a double takes longer than all the rest. So this adds them in
 /// groups of eight in single precision, where their squares are exact, and widens only the groups'
-/// sums. Those are off by 2^-22 at most. `count` is a multiple of 256.
+/// sums. Those are off by 2^-22 at most. `count` is a multiple of `halves_in_turn`.
 template <DType Type>
 Sums sum_halves_in_groups(const void* data, std::size_t count) {
   const auto* halves = static_cast<const std::uint16_t*>(data);
