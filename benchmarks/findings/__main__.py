@@ -21,6 +21,9 @@ def try_faults(folder: Path, seeds: range) -> bool:
     for seed in seeds:
         for name, run, first in faults.train_with_each(folder, seed):
             fault, found = faults.FAULTS[name], tt.diagnose(run)
+            if found.first_spike is not None and found.first_spike.step < faults.COMMON_STEPS:
+                print(f"seed {seed} has a spike of its own, at step {found.first_spike.step}")
+                found = tt.diagnose(run, start=faults.COMMON_STEPS)
             if found.first_spike is None or found.arose_at_step is None:
                 right, text = False, str(found).splitlines()[0]
             else:

@@ -14,7 +14,7 @@ from findings.training import Job, llama
 
 GARBAGE_ROWS = [3, 11]
 
-_COMMON_STEPS = 300
+COMMON_STEPS = 300
 _SCHEDULE_LENGTH = 1500
 
 
@@ -80,18 +80,18 @@ def _listeners() -> list[tt.Listener]:
 def train_with_each(folder: Path, seed: int) -> Iterator[tuple[str, Path, int]]:
     """Gives each fault's name, run and first step. The runs resume one common beginning."""
     beginning = llama(seed)
-    beginning.train(folder / f"beginning-{seed}", range(_COMMON_STEPS), _SCHEDULE_LENGTH)
+    beginning.train(folder / f"beginning-{seed}", range(COMMON_STEPS), _SCHEDULE_LENGTH)
     for number, (name, fault) in enumerate(FAULTS.items()):
         job = llama(100 * seed + number)  # for batches of its own
         job.model.load_state_dict(beginning.model.state_dict())
         job.optimizer.load_state_dict(copy.deepcopy(beginning.optimizer.state_dict()))
         run = shutil.copytree(folder / f"beginning-{seed}", folder / f"{name}-{seed}")
-        first = _COMMON_STEPS + 50 + seed % 7
+        first = COMMON_STEPS + 50 + seed % 7
 
         def plant(job: Job, step: int, fault: Fault = fault, first: int = first) -> None:
             if step >= first:
                 fault.plant(job, step - first)
 
-        steps = range(_COMMON_STEPS, first + fault.steps)
+        steps = range(COMMON_STEPS, first + fault.steps)
         job.train(run, steps, _SCHEDULE_LENGTH, plant, _listeners())
         yield name, run, first

@@ -183,6 +183,28 @@ TEST_F(Analysis, GrowthThatEndedLongAgoIsNotTheBeginningOfAJump) {
   EXPECT_EQ(diagnose(reader, {}, 199).arose_at_step, 199);
 }
 
+TEST_F(Analysis, AnOldBlipIsNotTheBeginningOfAJump) {
+  const auto plant = [](const std::string& name, int step, unsigned, Floats& values) {
+    if (name != "act/b") return;
+    const float blip = step == 60 || step == 61 ? 1.6F : 1;
+    const float growth = std::pow(1.004F, static_cast<float>(std::max(step - 60, 0)));
+    scale(values, blip * growth * (step >= 240 ? 7 : 1));
+  };
+  const Reader reader = MadeUpRun{.plant = plant, .layers = {"a", "b"}, .steps = 244}.write(run);
+  for (int step = 240; step < 244; ++step) EXPECT_EQ(diagnose(reader, {}, step).arose_at_step, 240);
+}
+
+TEST_F(Analysis, ABriefSpikeIsExplainedAlikeFromTheStepsAfterIt) {
+  const auto plant = [](const std::string& name, int step, unsigned, Floats& values) {
+    if (step == 50 && name == "loss") values[0] = 3;
+  };
+  const Reader reader = MadeUpRun{.plant = plant}.write(run);
+  for (int step = 50; step < 60; ++step) {
+    const Diagnosis found = diagnose(reader, {}, step);
+    EXPECT_EQ(std::tuple(found.origin, found.arose_at_step), std::tuple("data", 50)) << step;
+  }
+}
+
 TEST_F(Analysis, StepsTooManyForMemoryAreLeftForTheNextRead) {
   detail::StepReader steps(MadeUpRun{.steps = 20}.write(run));
   detail::History history(steps.reader(), {});

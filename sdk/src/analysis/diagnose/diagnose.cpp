@@ -12,6 +12,7 @@
 #include "analysis/diagnose/replicas.h"
 #include "analysis/nonfinite/drift.h"
 #include "analysis/nonfinite/nonfinite_cause.h"
+#include "analysis/spike/departure.h"
 #include "analysis/spike/origin.h"
 #include "analysis/spike/samples.h"
 #include "analysis/wording.h"
@@ -153,14 +154,18 @@ class Inquiry {
     const bool from_spike = spike && !out_.trigger;
     out_.step = asked_step_ ? asked_step_ : (from_spike ? spike->step : trigger_->step);
     const std::string mode = from_spike ? spike->mode : query_.mode.value_or(chosen_->usual_mode());
+    // Seen from later on, a brief spike is over, and nothing has changed.
+    const bool is_past = from_spike && steps_between(spike->step, *out_.step) >= latest_points;
+    const std::int64_t seen_from =
+        is_past ? spike->step + std::int64_t{latest_points - 1} : *out_.step;
 
     // Without a spike to go by, the rank whose own batch stands out most.
     std::optional<Changes> strongest;
     for (const int rank : from_spike ? std::vector{spike->rank} : ranks_) {
-      Changes own = changes_at(rank, mode, *out_.step, from_spike ? spike->name : "");
+      Changes own = changes_at(rank, mode, seen_from, from_spike ? spike->name : "");
       if (!strongest || own.strength() > strongest->strength()) strongest = std::move(own);
     }
-    tensors_ = strongest->tensors;
+    tensors_ = is_past ? steps_.read(strongest->query, *out_.step) : strongest->tensors;
     explain_changes(steps_, *strongest, out_);
     if (ranks_.size() > 1 && !out_.changed.empty()) {
       out_.cause.push_back(fmt::format("This is what rank {} shows.", *strongest->query.rank));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -12,7 +13,6 @@ namespace {
 constexpr std::size_t line_points = 50;
 constexpr std::size_t fewest_points_for_old = 25;
 constexpr std::size_t longest_sudden = 12;
-constexpr std::size_t latest_points = 4;
 constexpr double least_scatter = 0.01;
 
 double median_height(std::vector<double> heights) {
@@ -128,8 +128,12 @@ class DepartureSearch {
     const double stride = sign * (heights_[start] - heights_[start - 1]);
     const double stride_before = std::max(sign * (calm_[start - 1] - calm_[start - 4]) / 3, 0.0);
     const double least_jump = recent ? sensitivity_.sudden_rise : sensitivity_.slow_rise;
-    const bool jumps = first_rise > least_jump && deviations(start) > sensitivity_.deviations &&
-                       stride - stride_before > first_rise / 2;
+    // An old blip that passed is not where anything began.
+    const auto has_stayed = [&](std::size_t i) { return sign * off_line(i) > first_rise / 2; };
+    const bool jumps =
+        first_rise > least_jump && deviations(start) > sensitivity_.deviations &&
+        stride - stride_before > first_rise / 2 &&
+        (recent || std::ranges::all_of(std::views::iota(start, start + latest_points), has_stayed));
     // A curve that only stops rising or falling is off its line, but has gone nowhere.
     const double rise = std::min(sign * off_line(end),
                                  sign * (heights_[end] - line.at(static_cast<double>(start))));

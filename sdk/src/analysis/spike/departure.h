@@ -25,10 +25,11 @@ struct Departure {
 };
 
 inline constexpr std::size_t fewest_points_to_depart = 9;
+inline constexpr std::size_t latest_points = 4;
 
-/// The clearest departure that shows in the last four of `heights`. It tries each point as the
-/// beginning, against a line through the fifty before it. A slow one counts only beyond the rise of
-/// `healthy`, which is as long: the fastest that a sound curve bends away from a line.
+/// The clearest departure that shows in the `latest_points` of `heights`. It tries each point as
+/// the beginning, against a line through the fifty before it. A slow one counts only beyond the
+/// rise of `healthy`, which is as long: the fastest that a sound curve bends away from a line.
 std::optional<Departure> find_departure(std::span<const double> heights,
                                         std::span<const double> healthy,
                                         const Sensitivity& sensitivity);
