@@ -84,6 +84,27 @@ std::vector<std::string> list_texts(const RunView& run, std::string_view pattern
   return {texts.begin(), texts.end()};
 }
 
+enum class Steps : std::uint8_t { of_every_attempt, that_count };
+
+std::vector<std::int64_t> list_steps(const RunView& run, std::string_view name, const Query& query,
+                                     Steps which) {
+  detail::StepSet steps;
+  const detail::StepSet none;
+  const auto kinds = query.kind ? std::span(&*query.kind, 1) : std::span<const Kind>();
+  run.resolve(name, query, kinds, [&](const std::vector<AttemptId>& ids, Selection selection) {
+    detail::History history(run.path(), ids, selection);
+    selection.kind = query.kind;
+    for (const AttemptId id : ids) {
+      const detail::StepSet& left_out =
+          which == Steps::that_count ? history.taken_over(id, name, selection.mode.value_or(""))
+                                     : none;
+      detail::AttemptPoints(run.path(), id, selection, left_out).add_steps(steps);
+    }
+    return !steps.ranges().empty();
+  });
+  return steps.list();
+}
+
 }  // namespace
 
 Reader::Reader(const fs::path& path) : run_(std::make_shared<RunView>(find_run(path))) {}
@@ -105,16 +126,12 @@ std::vector<int> Reader::ranks() const {
 }
 
 std::vector<std::int64_t> Reader::steps(std::string_view name, const Query& query) const {
-  detail::StepSet steps;
-  const detail::StepSet none;
-  const auto kinds = query.kind ? std::span(&*query.kind, 1) : std::span<const Kind>();
-  run_->resolve(name, query, kinds, [&](const std::vector<AttemptId>& ids, Selection selection) {
-    selection.kind = query.kind;
-    for (const AttemptId id : ids)
-      detail::AttemptPoints(path(), id, selection, none).add_steps(steps);
-    return !steps.ranges().empty();
-  });
-  return steps.list();
+  return list_steps(*run_, name, query, Steps::of_every_attempt);
+}
+
+std::vector<std::int64_t> detail::history_steps(const Reader& reader, std::string_view name,
+                                                const Query& query) {
+  return list_steps(RunView(reader.path()), name, query, Steps::that_count);
 }
 
 std::optional<Record> Reader::load(std::string_view name, std::int64_t step,

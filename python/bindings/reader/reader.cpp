@@ -138,6 +138,10 @@ void bind_reader(nb::module_& module) {
            })
       .def("steps", [](const Reader& reader, Name name,
                        const Query& query) { return ask(&Reader::steps, reader, name, query); })
+      .def("history_steps",
+           [](const Reader& reader, Name name, const Query& query) {
+             return ask(&detail::history_steps, reader, name, query);
+           })
       .def("modes",
            [](const Reader& reader) {
              return to_python_list(without_gil([&] { return reader.modes(); }));

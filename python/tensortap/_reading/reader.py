@@ -327,3 +327,18 @@ def records_at(
     """A step's records of any one kind as they were stored, oldest first. For the commands."""
     query = as_query(mode, rank, None, attempt, kind=kind)
     return [make_record(fields) for fields in reader._native.load_all(name, step, query)]
+
+
+def history_steps(
+    reader: Reader,
+    name: str,
+    kind: str | None = None,
+    start: int | None = None,
+    stop: int | None = None,
+    *,
+    mode: str | None,
+    rank: Rank,
+) -> list[int]:
+    """`Reader.steps`, without those that a restart or a rollback has gone back on. For the views."""
+    query = as_query(mode, rank, None, None, kind=kind, start=start, stop=stop)
+    return reader._native.history_steps(as_text("name", name), query)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensortap._errors import BadValueError, Error
-from tensortap._reading.reader import Reader
+from tensortap._reading.reader import Reader, history_steps
 from tensortap._reading.scope import Scope
 from tensortap._reading.statistics import Histogram
 from tensortap._views.overview import outline
@@ -53,13 +53,13 @@ class HistogramHistory:
 def _choose_steps(reader: Reader, name: str, scope: Scope) -> tuple[list[int], int]:
     """Evenly spread steps, and those at which stored statistics peak or stop being finite."""
     start, stop, mode, rank = scope.start, scope.stop, scope.mode, scope.rank
-    steps = reader.steps(name, "histogram", start, stop, mode=mode, rank=rank)
+    steps = history_steps(reader, name, "histogram", start, stop, mode=mode, rank=rank)
     most = _MOST_STORED if steps else _MOST_COMPUTED
-    steps = steps or reader.steps(name, "tensor", start, stop, mode=mode, rank=rank)
+    steps = steps or history_steps(reader, name, "tensor", start, stop, mode=mode, rank=rank)
     if len(steps) <= most:
         return steps, len(steps)
     chosen = {steps[round(place)] for place in np.linspace(0, len(steps) - 1, most).tolist()}
-    if reader.steps(name, "stats", steps[0], steps[0] + 1, mode=mode, rank=rank):
+    if history_steps(reader, name, "stats", steps[0], steps[0] + 1, mode=mode, rank=rank):
         [(at, peaks)], marked, _ = outline(reader, name, ["absmax"], scope, most)
         highest = at[np.argsort(-peaks)[:4]].tolist()
         chosen |= set(steps).intersection(highest + marked[:4])

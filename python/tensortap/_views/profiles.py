@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensortap._errors import BadValueError
-from tensortap._reading.reader import Reader
+from tensortap._reading.reader import Reader, history_steps
 from tensortap._reading.scope import Scope
 from tensortap._views.labels import layer_of
 
@@ -56,7 +56,7 @@ def _width(first: int, last: int, buckets: int) -> int:
 
 def across_indices(reader: Reader, name: str, stat: str | None, scope: Scope, buckets: int) -> Grid:
     """Of a long run of long vectors, only the latest steps."""
-    all_steps = reader.steps(name, mode=scope.mode, rank=scope.rank)
+    all_steps = history_steps(reader, name, mode=scope.mode, rank=scope.rank)
     begin = 0 if scope.start is None else bisect.bisect_left(all_steps, scope.start)
     end = None if scope.stop is None else bisect.bisect_left(all_steps, scope.stop)
     wanted = all_steps[begin:end]
@@ -109,7 +109,7 @@ def across_layers(
         if (other := layer_of(each)) and other[::2] == layer[::2]
     }
     first = siblings.get(min(siblings, default=0), name)
-    steps = reader.steps(first, mode=scope.mode, rank=scope.rank)
+    steps = history_steps(reader, first, mode=scope.mode, rank=scope.rank)
     if not steps:
         return None, {}
     at = steps[-1 if step is None else max(bisect.bisect_right(steps, step) - 1, 0)]

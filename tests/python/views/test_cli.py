@@ -96,6 +96,28 @@ def test_show_gives_values_and_statistics(run):
     assert (only_stats["values"], only_stats["stats"]["max"]) == (None, WEIGHTS[0].max())
 
 
+def test_show_and_tail_give_what_other_reducers_stored(tmp_path):
+    listeners = [tt.StatsListener("*", per=0), tt.FingerprintListener("*")]
+    with open_recorder(tmp_path, listeners) as recorder, recorder.step(0):
+        tt.tap("x", torch.tensor([[1.0, 3.0], [-7.0, 9.0]]))
+    (by_row,) = report("show", tmp_path, "per/act/x")["summaries"]
+    assert (by_row["kind"], by_row["mean"], by_row["min"]) == ("axis_stats", [2, 1], [1, -7])
+    assert re.search(r"min +1  -7\n", tensortap("show", tmp_path, "per/act/x").stdout)
+    hashed = tt.Reader(tmp_path).fingerprint("act/x", 0).hash
+    assert f"{hashed:016x}" in tensortap("show", tmp_path, "act/x").stdout
+    assert f"l2 {140**0.5:.3g}" in tensortap("tail", tmp_path, "--from-start").stdout
+
+
+@pytest.mark.filterwarnings("ignore:Training went back")
+def test_show_begins_at_the_last_step_that_no_rollback_has_undone(tmp_path):
+    with open_recorder(tmp_path) as recorder:
+        for value, step in enumerate([0, 1, 2, 3, 1, 2]):
+            with recorder.step(step):
+                recorder.log("x", value)
+    assert [report("show", tmp_path, "x")[key] for key in ("step", "values")] == [2, [5]]
+    assert report("show", tmp_path, "x", 3)["values"] == [3]
+
+
 def test_json_keeps_every_sort_of_number(run):
     shown = report("show", run, NASTY_NAME)
     assert (shown["name"], shown["values"]) == (NASTY_NAME, ["NaN", "Infinity", "-Infinity"])

@@ -10,6 +10,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import tensortap as tt
+from tensortap._reading.scope import Scope
+from tensortap._views.histograms import histogram_history
 
 FORMULA = "_$\\nonsense{$\x1b"
 STEPS = 1200
@@ -112,3 +114,12 @@ def test_the_flight_recorders_calls_are_no_curves(one_step, run_path, ax):
     assert (
         max(y for line in run.plot_curves("*", "max", ax=ax).lines for y in line.get_ydata()) == 1
     )
+
+
+@pytest.mark.filterwarnings("ignore:Training went back")
+def test_histograms_leave_out_steps_that_were_rolled_back(tmp_path):
+    with open_recorder(tmp_path, [tt.HistogramListener("*")]) as recorder:
+        for step in 0, 1, 2, 3, 1, 2:
+            with recorder.step(step):
+                tt.tap("x", torch.arange(4.0))
+    assert list(histogram_history(tt.Reader(tmp_path), "act/x", Scope()).steps) == [0, 1, 2]

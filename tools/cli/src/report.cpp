@@ -9,7 +9,9 @@
 #include <cstring>
 #include <ctime>
 
+#include "tensortap/core/reducer.h"
 #include "tensortap/core/tensor_copy.h"
+#include "tensortap/fingerprint.h"
 
 namespace tensortap::cli {
 namespace {
@@ -101,6 +103,31 @@ std::vector<Value> first_values(const Record& record, std::size_t most) {
     values.push_back(value_at(record.dtype, &record.bytes[i * size]));
   }
   return values;
+}
+
+std::vector<std::pair<std::string_view, std::vector<double>>> statistics_of(
+    const SummaryArray& summary) {
+  std::vector<std::pair<std::string_view, std::vector<double>>> all;
+  for (const detail::Statistic& statistic : detail::find_reducer(summary.kind)->statistics) {
+    all.emplace_back(statistic.name, summary.statistic(statistic.name));
+  }
+  return all;
+}
+
+std::optional<std::string> hash_of(const SummaryArray& summary) {
+  if (summary.kind != detail::fingerprint_reducer.kind) return std::nullopt;
+  return fmt::format("{:016x}", fingerprint_of(summary).hash);
+}
+
+Json to_json(const SummaryArray& summary) {
+  std::vector<Json::Member> members{{"kind", to_string(summary.kind)},
+                                    {"shape", Json::array_of(summary.shape)}};
+  for (const auto& [name, values] : statistics_of(summary)) {
+    members.emplace_back(name,
+                         summary.shape.empty() ? Json(values.front()) : Json::array_of(values));
+  }
+  if (const auto hash = hash_of(summary)) members.emplace_back("hash", *hash);
+  return Json::object(members);
 }
 
 Json to_json(const Stats& stats) {

@@ -2,7 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "json.h"
@@ -27,6 +30,13 @@ struct Value {
 /// Up to `most` of a tensor record's first stored elements.
 std::vector<Value> first_values(const Record& record, std::size_t most);
 
+/// Each statistic of its reducer, with a value for each cell.
+std::vector<std::pair<std::string_view, std::vector<double>>> statistics_of(
+    const SummaryArray& summary);
+/// In hexadecimal, if it is a fingerprint.
+std::optional<std::string> hash_of(const SummaryArray& summary);
+
+Json to_json(const SummaryArray& summary);
 Json to_json(const Stats& stats);
 Json to_json(const Histogram& histogram);
 /// What identifies and describes a record, without its values.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "commands.h"
@@ -11,6 +12,7 @@
 #include "not_found.h"
 #include "report.h"
 #include "tensortap/core/text.h"
+#include "tensortap/sdk/curves.h"
 #include "terminal.h"
 
 namespace tensortap::cli {
@@ -22,6 +24,7 @@ struct Shown {
   std::optional<Record> tensor;
   std::optional<Stats> stats;
   std::optional<Histogram> histogram;
+  std::vector<SummaryArray> summaries;
 };
 
 /// Why a record that was due is missing, as a sentence, or empty if none was lost.
@@ -49,7 +52,11 @@ std::string explain_loss(const Reader& reader, const Options& options) {
 std::int64_t choose_step(const Reader& reader, const Options& options) {
   const auto steps = reader.steps(options.name, options.query);
   if (steps.empty()) throw_unknown_name(reader, options);
-  const std::int64_t step = options.step.value_or(steps.back());
+  if (!options.step) {
+    const auto counted = detail::history_steps(reader, options.name, options.query);
+    return (counted.empty() ? steps : counted).back();
+  }
+  const std::int64_t step = *options.step;
   const auto after = std::ranges::lower_bound(steps, step);
   if (after != steps.end() && *after == step) return step;
   const auto from = after == steps.begin() ? after : after - 1;
@@ -59,10 +66,13 @@ std::int64_t choose_step(const Reader& reader, const Options& options) {
                                   explain_loss(reader, options), fmt::join(from, to, ", ")));
 }
 
-/// Nothing where the ranks hold different data, whose statistics still merge.
+/// Nothing without a whole tensor, or where the ranks hold different data, whose statistics still
+/// merge.
 std::optional<Record> load_if_one(const Reader& reader, const Options& options, std::int64_t step) {
   try {
-    return reader.load(options.name, step, options.query);
+    Query whole = options.query;
+    whole.kind = Kind::tensor;
+    return reader.load(options.name, step, whole);
   } catch (const BadValueError&) {
     if (options.query.rank != all_ranks) throw;
     return std::nullopt;
@@ -83,6 +93,10 @@ void print_json(const Shown& shown, const Options& options) {
   members.emplace_back("values", values);
   members.emplace_back("stats", shown.stats ? to_json(*shown.stats) : Json());
   members.emplace_back("histogram", shown.histogram ? to_json(*shown.histogram) : Json());
+  std::vector<Json> summaries(shown.summaries.size());
+  std::ranges::transform(shown.summaries, summaries.begin(),
+                         [](const SummaryArray& summary) { return to_json(summary); });
+  members.emplace_back("summaries", Json::array(summaries));
   print_line(Json::object(members).text());
 }
 
@@ -119,6 +133,19 @@ void add_quantiles(Table& table, const Histogram& histogram) {
   table.add({"quantiles", fmt::format("{}", fmt::join(words, "  "))});
 }
 
+void add_summary(Table& table, const SummaryArray& summary, std::size_t most_values) {
+  table.add({std::string(to_string(summary.kind)),
+             summary.shape.empty() ? "" : detail::format_shape(summary.shape)});
+  for (const auto& [name, values] : statistics_of(summary)) {
+    std::vector<std::string> words(std::min(most_values, values.size()));
+    std::transform(values.begin(), values.begin() + std::ssize(words), words.begin(),
+                   format_number);
+    if (words.size() < values.size()) words.emplace_back("...");
+    table.add({fmt::format("  {}", name), fmt::format("{}", fmt::join(words, "  "))});
+  }
+  if (const auto hash = hash_of(summary)) table.add({"  hash", *hash});
+}
+
 void print_text(const Shown& shown, const Options& options) {
   print_line(fmt::format("{} at step {}", options.name, shown.step));
   Table table("<<");
@@ -132,6 +159,7 @@ void print_text(const Shown& shown, const Options& options) {
   if (shown.histogram && !shown.histogram->counts.empty() && !one_number) {
     add_quantiles(table, *shown.histogram);
   }
+  for (const SummaryArray& summary : shown.summaries) add_summary(table, summary, options.values);
   table.print("  ");
 }
 
@@ -140,10 +168,13 @@ void print_text(const Shown& shown, const Options& options) {
 Exit show(const Options& options) {
   const Reader reader(options.run);
   const std::int64_t step = choose_step(reader, options);
+  detail::StepStatistics statistics =
+      detail::step_statistics(reader, options.name, step, options.query);
   const Shown shown{.step = step,
                     .tensor = load_if_one(reader, options, step),
-                    .stats = reader.stats(options.name, step, options.query),
-                    .histogram = reader.histogram(options.name, step, options.query)};
+                    .stats = statistics.stats,
+                    .histogram = reader.histogram(options.name, step, options.query),
+                    .summaries = std::move(statistics.summaries)};
   if (options.json) {
     print_json(shown, options);
   } else {

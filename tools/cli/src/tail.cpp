@@ -10,6 +10,7 @@
 #include "json.h"
 #include "not_found.h"
 #include "report.h"
+#include "tensortap/core/reducer.h"
 #include "tensortap/core/stat_field.h"
 #include "tensortap/core/text.h"
 #include "terminal.h"
@@ -60,12 +61,21 @@ Json to_json(const Record& record) {
   if (const auto value = only_value(record)) members.emplace_back("value", value->json);
   if (const auto stats = stats_of(record)) members.emplace_back("stats", cli::to_json(*stats));
   if (record.histogram) members.emplace_back("histogram", cli::to_json(*record.histogram));
+  if (record.summary) members.emplace_back("summary", cli::to_json(*record.summary));
   return Json::object(members);
 }
 
 std::string non_finite(std::uint64_t nan, std::uint64_t infinite) {
   return (nan > 0 ? fmt::format("  {} NaN", nan) : "") +
          (infinite > 0 ? fmt::format("  {} infinite", infinite) : "");
+}
+
+std::string describe_range(const SummaryArray& summary) {
+  const detail::SummaryRange range = detail::range_of(summary);
+  std::string text = fmt::format(
+      "{} {:.3g}", detail::find_reducer(summary.kind)->statistics.front().name, range.low);
+  if (range.high > range.low) text += fmt::format(" to {:.3g}", range.high);
+  return range.nonfinite ? text + "  not finite" : text;
 }
 
 std::string summary(const Record& record) {
@@ -78,6 +88,8 @@ std::string summary(const Record& record) {
   } else if (const auto& histogram = record.histogram) {
     text += fmt::format("  median {:.2g}{}", histogram->quantile(0.5),
                         non_finite(histogram->nan, histogram->posinf + histogram->neginf));
+  } else if (record.summary) {
+    text += "  " + describe_range(*record.summary);
   }
   return text;
 }

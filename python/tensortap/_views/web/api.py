@@ -15,7 +15,7 @@ from starlette.routing import Route
 from tensortap import _reader_ext
 from tensortap._errors import BadValueError, Error
 from tensortap._reading.analyses import diagnose, diff
-from tensortap._reading.reader import Reader
+from tensortap._reading.reader import Reader, history_steps
 from tensortap._reading.scope import Scope
 from tensortap._views import headlines, profiles
 from tensortap._views.histograms import histogram_history
@@ -142,7 +142,7 @@ def tensor(run: Run, asked: Question) -> Response:
 
 def _slice(reader: Reader, asked: Question, scope: Scope) -> Response:
     name, wanted = asked.text("name"), asked.integer("step")
-    steps = reader.steps(name, "tensor", mode=scope.mode, rank=scope.rank)
+    steps = history_steps(reader, name, "tensor", mode=scope.mode, rank=scope.rank)
     place = len(steps) - 1
     if wanted is not None and steps:
         place = min(bisect.bisect_left(steps, wanted), place)

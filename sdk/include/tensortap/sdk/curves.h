@@ -36,6 +36,10 @@ struct NamedCurves {
 std::vector<NamedCurves> read_curves(const Reader& reader, std::string_view pattern,
                                      std::span<const std::string> stats, const Query& query);
 
+/// Reader::steps, without those that a restart or a rollback has gone back on.
+std::vector<std::int64_t> history_steps(const Reader& reader, std::string_view name,
+                                        const Query& query);
+
 /// Reader::stats, and each stored summary of the same records.
 struct StepStatistics {
   std::string mode;

@@ -12,6 +12,7 @@
 #include "ranks/share.h"
 #include "tensortap/core/reducer.h"
 #include "tensortap/fingerprint.h"
+#include "tensortap/sdk/curves.h"
 #include "tensortap/sdk/survey.h"
 
 namespace tensortap::detail {
@@ -88,7 +89,7 @@ class ReplicaCheck {
       const auto names = reader_.names("*param/*", query_);
       const auto name = std::ranges::find(names, Family::param, family_of);
       if (name == names.end()) continue;
-      std::vector<std::int64_t> own = reader_.steps(*name, query_);
+      std::vector<std::int64_t> own = history_steps(reader_, *name, query_);
       if (!own.empty() && (steps.empty() || own.back() < steps.back())) steps = std::move(own);
     }
     return steps;
