@@ -240,6 +240,8 @@ def working_folder(page, tmp_path, monkeypatch, finished_run):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_a_page_runs_from_top_to_bottom(page, working_folder, no_empty_answers, no_stray_warnings):
+    if page == "docs/files.md":  # which imports .pt files
+        pytest.importorskip("torch", minversion="2.6")
     for package in NEEDS.get(page, []):
         if not find_spec(package):
             raise ModuleNotFoundError(package, name=package)

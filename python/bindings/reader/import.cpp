@@ -81,14 +81,15 @@ class ImportedAttempt {
   void append(const nb::str& name, const nb::str& mode, const std::string& kind_name,
               const nb::str& attributes, const std::string& dtype,
               const std::vector<std::int64_t>& shape, std::int64_t step, std::uint32_t call,
-              std::int64_t ns_since_epoch, const Bytes& bytes, bool is_masked, bool never_expires) {
+              std::int64_t ns_since_epoch, const Bytes& bytes, const std::string& layout,
+              bool never_expires) {
     const auto type = detail::parse_dtype(dtype);
     if (!type) throw BadValueError(fmt::format("a run cannot hold the dtype {}", dtype));
     const auto kind = detail::parse_kind(kind_name);
     if (!kind)
       throw BadValueError(
           fmt::format("only a later tensortap has the kind {}", detail::printable(kind_name)));
-    const bool one_element = TensorView{.shape = shape}.element_count() == 1;
+    const bool one_element = layout != "sparse" && TensorView{.shape = shape}.element_count() == 1;
     const auto tensor_series =
         one_element || never_expires ? detail::Series::values : detail::Series::tensors;
     const detail::Piece piece{
@@ -99,7 +100,9 @@ class ImportedAttempt {
         .series = *kind == Kind::tensor ? tensor_series : detail::series_of_reduced(*kind),
         .dtype = *type,
         .shape = shape,
-        .layout = is_masked ? detail::Layout::masked : detail::Layout::dense,
+        .layout = layout == "masked"   ? detail::Layout::masked
+                  : layout == "sparse" ? detail::Layout::sparse_coo
+                                       : detail::Layout::dense,
         .step = step,
         .call = call,
         .seq = appended_,
@@ -168,7 +171,7 @@ void bind_import(nb::module_& module) {
   nb::class_<ImportedAttempt>(module, "ImportedAttempt")
       .def(nb::init<const std::filesystem::path&, int, const std::string&>())
       .def("append", &ImportedAttempt::append, "name"_a, "mode"_a, "kind"_a, "attributes"_a,
-           "dtype"_a, "shape"_a, "step"_a, "call"_a, "ns_since_epoch"_a, "data"_a, "is_masked"_a,
+           "dtype"_a, "shape"_a, "step"_a, "call"_a, "ns_since_epoch"_a, "data"_a, "layout"_a,
            "never_expires"_a)
       .def("finish", &ImportedAttempt::finish)
       .def("abandon", &ImportedAttempt::abandon);

@@ -30,6 +30,8 @@ SAVERS = {
 
 
 def save(path, **arrays):
+    if path.suffix == ".pt":
+        pytest.importorskip("torch", minversion="2.6")
     path.parent.mkdir(parents=True, exist_ok=True)
     SAVERS[path.suffix[1:]](path, arrays)
 
@@ -112,6 +114,14 @@ def test_a_checkpoint_is_flattened_and_runs_no_code(tmp_path, source, do_import)
     run = tt.Reader(tmp_path / "run")
     assert torch.equal(run.load("model/fc.weight", 3).tensor, weight)
     assert holds(run, "layers/0", [3], ROWS[1:2]) and holds(run, "betas", [3], [[0.5, 0.25]])
+
+
+def test_no_checkpoint_is_given_to_a_pytorch_that_could_run_it(source, do_import, monkeypatch):
+    torch.save(torch.ones(2), source / "x.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
+    save(source / "y.npy", y=ROWS[0])
+    counts, warnings = do_import(status=1)
+    assert counts == (1, 0, 1) and "Upgrade PyTorch" in warnings
 
 
 def test_numpy_files_of_small_floats(tmp_path, source, do_import):

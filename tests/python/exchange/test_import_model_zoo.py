@@ -14,6 +14,8 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 import tensortap as tt
 
+pytestmark = pytest.mark.needs_torch("2.6")
+
 source, do_import = importing.source, importing.do_import  # fixtures
 
 START_NS = 1_700_000_000_123_456_789

@@ -20,7 +20,8 @@ def contents(path):
 
     def values(record):
         if record.kind == "tensor":
-            return record.numpy().tobytes(), record.mask is None or record.mask.tobytes()
+            sparse = record._sparse and (record._sparse[0], record._sparse[1].tolist())
+            return record.numpy().tobytes(), sparse, record.mask is None or record.mask.tobytes()
         bins = record.histogram
         return (
             (bins.edges.tobytes(), bins.counts.tobytes(), bins.nan) if bins else repr(record.stats)

@@ -44,7 +44,7 @@ class Contents:
         self._selection = selection
         self._meta = selection.reader.meta
         self._values_of = values_of
-        self._types: dict[tuple[str, tuple[int, ...], str], int] = {}
+        self._types: dict[tuple[str, tuple[int, ...], str, int | None], int] = {}
         self._curves: list[dict[str, object]] = []
 
     def add(
@@ -82,15 +82,18 @@ class Contents:
 
     def metadata(self, mode: str, rank: int) -> str:
         types = [
-            {"dtype": dtype, "shape": shape} | ({"attributes": attributes} if attributes else {})
-            for dtype, shape, attributes in self._types
+            {"dtype": dtype, "shape": shape}
+            | ({"attributes": attributes} if attributes else {})
+            | ({} if sparse is None else {"sparse_dims": sparse})
+            for dtype, shape, attributes, sparse in self._types
         ]
         about = {"format": layout.FORMAT, "version": layout.VERSION, "mode": mode, "rank": rank}
         return json.dumps({**about, "meta": self._meta, "types": types, "curves": self._curves})
 
     def _spool_record(self, record: Record, values: Pile, payloads: Pile) -> NDArray[Any]:
         """Returns its row."""
-        record_type = record.dtype, record.shape, record._attributes
+        sparse_dims = None if record._sparse is None else record._sparse[0]
+        record_type = record.dtype, record.shape, record._attributes, sparse_dims
         number = self._types.setdefault(record_type, len(self._types))
         head = record.step, record.call, number, record.seq, record.ns_since_epoch, record.attempt
         if record.stats is not None:

@@ -30,6 +30,16 @@ def _is_copy(item: Item, record: Record) -> bool:
     return stored is not None and np.array_equal(item.data, stored)
 
 
+def _as_sparse(item: Item, dimensions: int) -> NDArray[np.uint8]:
+    """The payload of a coalesced COO tensor, with the entries that have any bit set."""
+    outer = item.shape[:dimensions]
+    entries = item.data.reshape(*outer, item.data.size // max(math.prod(outer), 1))
+    present = entries.any(axis=-1)
+    indices = np.argwhere(present).T.astype(np.int64)
+    parts = np.array(indices.shape, np.int64), indices, entries[present]
+    return np.concatenate([as_bytes(part) for part in parts])
+
+
 class Destination:
     """Adds the items that the run lacks, as a new attempt for each history and rank."""
 
@@ -71,7 +81,11 @@ class Destination:
         if self._open is None:
             self._open = _reader_ext.ImportedAttempt(self._reader.path, item.rank, item.meta)
         is_mask = item.name.startswith("mask/") and (item.kind, item.dtype) == ("tensor", "bool")
-        masked = self._under_mask(item)
+        layout, data = "dense", item.data
+        if (masked := self._under_mask(item)) is not None:
+            layout, data = "masked", masked
+        elif item.sparse_dims is not None and item.kind == "tensor":
+            layout, data = "sparse", _as_sparse(item, item.sparse_dims)
         self._open.append(
             name=item.name,
             mode=item.mode,
@@ -82,8 +96,8 @@ class Destination:
             step=item.step,
             call=item.call,
             ns_since_epoch=time.time_ns() if item.ns_since_epoch is None else item.ns_since_epoch,
-            data=item.data if masked is None else masked,
-            is_masked=masked is not None,
+            data=data,
+            layout=layout,
             never_expires=is_mask,
         )
         if is_mask:

@@ -125,6 +125,7 @@ def _read(path: Path) -> Iterator[Item | Unreadable]:
                     shape=tuple(map(operator.index, described["shape"])),
                     attributes=str(described.get("attributes", "")),
                     data=curve.data(at, described["dtype"]),
+                    sparse_dims=described.get("sparse_dims"),
                     meta=meta,
                     share=1 / total,
                 )

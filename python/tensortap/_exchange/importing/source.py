@@ -61,6 +61,8 @@ class Item:
     call: int = 0
     ns_since_epoch: int | None = None
     attributes: str = ""
+    sparse_dims: int | None = None
+    """For a tensor that is to be stored sparse, though `data` has all its elements."""
     meta: str = "{}"
     """The run's, as JSON. An attempt has that of its first record."""
     share: float = 1

@@ -4,7 +4,7 @@ import pickle
 import re
 import warnings
 import zipfile
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,6 @@ def _numpy_allowed() -> AbstractContextManager[Any]:
     """Arrays and scalars of numbers, as NumPy 1 and 2 pickle them. Not arrays of objects."""
     import torch
 
-    if torch.__version__ < "2.6":  # which cannot allow a function under its former name
-        return nullcontext()
     makers: list[Any] = [np.empty(0).__reduce__()[0], np.float32().__reduce__()[0]]
     named = [(f, f"numpy.{c}.multiarray.{f.__name__}") for f in makers for c in ("core", "_core")]
     dtypes = {type(np.dtype(code)) for code in "?bBhHiIlLqQefdFD"}
@@ -31,6 +29,10 @@ def _numpy_allowed() -> AbstractContextManager[Any]:
 def load_saved(path: Path, verify: bool = True) -> Any:
     import torch
 
+    if torch.__version__ < "2.6":
+        raise Unreadable(
+            "before PyTorch 2.6, loading such a file can run its code. Upgrade PyTorch"
+        )
     is_zip = zipfile.is_zipfile(path)
     if is_zip and verify:  # torch.load ignores the checksums that torch.save writes
         with zipfile.ZipFile(path) as archive:
