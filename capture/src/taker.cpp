@@ -126,13 +126,40 @@ void Taker::take(std::span<const BatchItem> batch, Take take) noexcept {
 
 void Taker::skip(Site& site, std::string_view why, Take take) noexcept {
   if (!attempts_.is_open() || (Router(routing_, attempts_).wanted(site) & take.only) == 0) return;
+  skip_at(site, routing_.steps.now(), why, take);
+}
+
+void Taker::skip_late(Site& site, std::uint64_t step_token, Take take) noexcept {
+  if (!attempts_.is_open()) return;
+  skip_at(site, routing_.steps.moment_of(step_token),
+          "its backward pass ran outside the step of its forward pass", take);
+}
+
+void Taker::skip_at(Site& site, const Moment& moment, std::string_view why, Take take) noexcept {
   routing_.warnings.guard("Capture failed", [&] {
-    attempts_.current().emitter.give_up(site, routing_.steps.now(), take,
-                                        wire::Reason::unsupported);
+    attempts_.current().emitter.give_up(site, moment, take, wire::Reason::unsupported);
   });
+  warn_of_skip(site.name, why);
+}
+
+void Taker::skip_log(std::string_view name, std::optional<std::int64_t> step,
+                     std::string_view why) noexcept {
+  if (!attempts_.is_open()) return;
+  log_with(name, step, [&](Site& site, const Moment& moment) {
+    warn_of_skip(name, why);
+    return attempts_.current().sender.give_up(site, {.step = moment.step, .mode = moment.mode},
+                                              wire::Reason::unsupported);
+  });
+}
+
+void Taker::skip_past_limit(std::string_view name) noexcept {
+  if (!attempts_.is_open()) return;
+  drop_unnamed(Outcome::too_many_names, Router(routing_, attempts_).wanted_past_limit(name));
+}
+
+void Taker::warn_of_skip(std::string_view name, std::string_view why) noexcept {
   routing_.warnings.once(why, [&] {
-    return fmt::format("{} is not captured: {}. Such tensors are counted as dropped.", site.name,
-                       why);
+    return fmt::format("{} is not captured: {}. Such tensors are counted as dropped.", name, why);
   });
 }
 

@@ -55,5 +55,21 @@ TEST_F(Streams, AllParametersTakeOneLaunch) {
   EXPECT_EQ(run.reader().stats("param/c", 1).value().mean, 1);
 }
 
+TEST_F(Streams, AllGradientsTakeOneLaunch) {
+  CapturedRun run({StatsListener("grad/*")});
+  torch::nn::Module model;
+  for (const char* name : {"a", "b", "c"}) model.register_parameter(name, at::ones({5}));
+  attach(run.recorder, model);
+  for (int number = 0; number < 2; ++number) {
+    gpu->launches = 0;
+    const Scope step = run.recorder.step(number);
+    (3 * at::stack(model.parameters())).sum().backward();
+  }
+  EXPECT_EQ(gpu->launches, 1);
+  for (const char* name : {"grad/a", "grad/b", "grad/c"}) {
+    EXPECT_EQ(run.reader().stats(name, 1).value().mean, 6);
+  }
+}
+
 }  // namespace
 }  // namespace tensortap::testing

@@ -94,7 +94,7 @@ TEST(Tap, HooksNoGradientUnlessItIsDue) {
   }
 }
 
-TEST(Tap, ALateBackwardIsNotFiledUnderAnotherStep) {
+TEST(Tap, ALateBackwardIsCountedAtTheStepOfItsForward) {
   std::optional<CapturedRun> run(std::in_place);
   at::Tensor loss;
   {
@@ -106,6 +106,9 @@ TEST(Tap, ALateBackwardIsNotFiledUnderAnotherStep) {
     loss.backward({}, /*retain_graph=*/true);
   }
   EXPECT_EQ(run->reader().names(), Names{"act/x"});
+  const std::vector<Gap> gaps = run->reader().gaps("act_grad/x");
+  ASSERT_EQ(gaps.size(), 1U);
+  EXPECT_EQ(gaps.front().last_step, 0);
   run.reset();
   EXPECT_NO_THROW(loss.backward());
 }

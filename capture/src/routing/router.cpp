@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "gpu/captured_graph.h"
 #include "lifecycle/attempts.h"
+#include "routing/patterns.h"
 #include "routing/routing.h"
 
 namespace tensortap::detail {
@@ -13,7 +16,7 @@ Site* Router::site(std::string_view name) noexcept {
   SiteTable::Found found;
   routing_.warnings.guard("A name is not captured",
                           [&] { found = routing_.sites.find_or_add(name); });
-  if (is_refusal(found.refusal)) {
+  if (is_refusal(found.refusal) && found.refusal != Outcome::too_many_names) {
     routing_.warnings.once(describe(found.refusal), [&] {
       return fmt::format("'{}' is not captured: {}", name.substr(0, 80), describe(found.refusal));
     });
@@ -38,6 +41,19 @@ std::uint8_t Router::wanted(Site& site) noexcept {
     if ((route.custom & moment.due & routing_.custom.enabled()) != 0) wants |= want_custom;
   });
   return static_cast<std::uint8_t>(wants);
+}
+
+bool Router::wanted_past_limit(std::string_view name) const noexcept {
+  const Moment moment = routing_.steps.now();
+  if (is_refusal(check_name(name))) return false;
+  bool wanted = false;
+  routing_.warnings.guard("A name is not captured", [&] {
+    for (ListenerSet left = moment.due; left != 0 && !wanted; left &= left - 1) {
+      wanted =
+          selects(moment.plan->listeners[static_cast<std::size_t>(std::countr_zero(left))], name);
+    }
+  });
+  return wanted;
 }
 
 bool Router::any_due() const noexcept {

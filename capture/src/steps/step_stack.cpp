@@ -95,6 +95,12 @@ std::optional<std::int64_t> StepStack::latest_step() const noexcept {
   return latest_step_;
 }
 
+Moment StepStack::moment_of(std::uint64_t token) const noexcept {
+  const std::scoped_lock lock(mutex_);
+  const Moment& known = recent_[token % recent_.size()];
+  return known.plan != nullptr ? known : outside_;
+}
+
 bool StepStack::has_had_window() const noexcept {
   const std::scoped_lock lock(mutex_);
   return has_had_window_;
@@ -113,7 +119,10 @@ void StepStack::publish() noexcept {
     last_selection_ = moment;
     ++selection_token_;
   }
-  if (!steps_.empty()) latest_step_ = moment.step;
+  if (!steps_.empty()) {
+    latest_step_ = moment.step;
+    recent_[moment.token % recent_.size()] = moment;
+  }
   has_had_window_ |= moment.plan->windows != 0;
   discovering_.store(!steps_.empty() && steps_.back().discovers, std::memory_order_relaxed);
   skipped_.store(steps_.empty() ? 0 : steps_.back().skipped, std::memory_order_relaxed);

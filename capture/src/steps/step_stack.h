@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -48,6 +49,8 @@ class StepStack {
   [[nodiscard]] std::optional<Step> innermost() const;
   /// The innermost step or, outside any, the last one that ended.
   [[nodiscard]] std::optional<std::int64_t> latest_step() const noexcept;
+  /// That of the step with this token, or of a later one if it was long ago.
+  [[nodiscard]] Moment moment_of(std::uint64_t token) const noexcept;
   /// Whether the settings have had a WindowListener at any time so far.
   [[nodiscard]] bool has_had_window() const noexcept;
   /// Whether a step of `mode` would end a stretch of another mode's steps.
@@ -111,7 +114,8 @@ class StepStack {
   Moment outside_;
   Moment last_selection_;
   std::vector<Step> steps_;
-  std::size_t unpushed_ = 0;  ///< steps that began without memory to hold them
+  std::array<Moment, 256> recent_{};  ///< by token
+  std::size_t unpushed_ = 0;          ///< steps that began without memory to hold them
   std::uint64_t tokens_ = 0;
   std::string last_mode_;
   std::optional<std::int64_t> latest_step_;

@@ -1,3 +1,5 @@
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
@@ -44,13 +46,18 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   void add(Engine& engine, const torch::nn::Module& module, const Optimizer* optimizer);
 
   /// LibTorch's optimizers have no hooks. But a gradient that has just been accumulated has not
-  /// been clipped, and the step's first one comes before any update.
-  void after_accumulation(Site* gradient_site, const at::Tensor& parameter) {
+  /// been clipped, and the step's first one comes before any update. Gradients are taken together
+  /// when the pass ends, unless another hook follows, which may update and clear them.
+  void after_accumulation(Site* gradient_site, const at::Tensor& parameter, bool hook_follows) {
     const std::shared_ptr<Engine> engine = engine_.lock();
     if (!engine || !engine->router().any_due()) return;
     offer_parameters_once(*engine);
     offer_weights(*engine, gradient_site, parameter);
-    offer(*engine, gradient_site, parameter.grad(), {.provisional = true});
+    if (hook_follows || !is_wanted(*engine, gradient_site)) {
+      offer(*engine, gradient_site, parameter.grad(), {.provisional = true});
+    } else {
+      offer_after_pass(*engine, {gradient_site, parameter.grad()});
+    }
   }
 
  private:
@@ -59,6 +66,8 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   static Attached& add_to(Group& group, const std::string& name, const at::Tensor& tensor);
   void at_step_end(Engine& engine);
   void offer_parameters_once(Engine& engine) noexcept;
+  void offer_after_pass(Engine& engine, Offered gradient) noexcept;
+  void offer_gradients(Engine& engine) noexcept;
   static void offer_state(Engine& engine, const std::string& name, Attached& parameter);
 
   std::weak_ptr<Engine> engine_;
@@ -70,6 +79,8 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
   std::uint64_t last_ended_ = 0;
   Group parameters_;
   Group buffers_;
+  std::vector<Offered> gradients_;  ///< not yet offered
+  int latest_pass_ = -1;            ///< whose end is awaited
 };
 
 /// A tensor has room for one such hook, so this one serves every Recorder and calls the one it
@@ -95,7 +106,7 @@ class AccumulationHook final : public torch::autograd::PostAccumulateGradHook {
   void operator()(const at::Tensor& parameter) override {
     for (const Target& target : targets_) {
       if (const auto attachment = target.attachment.lock()) {
-        attachment->after_accumulation(target.site, parameter);
+        attachment->after_accumulation(target.site, parameter, replaced_ != nullptr);
       }
     }
     if (replaced_) (*replaced_)(parameter);
@@ -194,7 +205,31 @@ void Attachment::add(Engine& engine, const torch::nn::Module& module, const Opti
   }
 }
 
+void Attachment::offer_after_pass(Engine& engine, Offered gradient) noexcept {
+  try {
+    const std::scoped_lock lock(mutex_);
+    gradients_.push_back(std::move(gradient));
+    const int pass = torch::autograd::get_current_graph_task_id();
+    if (std::exchange(latest_pass_, pass) == pass) return;
+    torch::autograd::Engine::get_default_engine().queue_callback([self = shared_from_this()] {
+      if (const auto open = self->engine_.lock()) self->offer_gradients(*open);
+    });
+  } catch (const std::exception& error) {
+    warn_of_failure(engine, error);
+  }
+}
+
+void Attachment::offer_gradients(Engine& engine) noexcept {
+  try {
+    const std::scoped_lock lock(mutex_);
+    offer_together(engine, std::exchange(gradients_, {}), {.provisional = true});
+  } catch (const std::exception& error) {
+    warn_of_failure(engine, error);
+  }
+}
+
 void Attachment::at_step_end(Engine& engine) {
+  offer_gradients(engine);  // of a pass that threw
   if (!engine.router().any_due()) return;
   offer_parameters_once(engine);
   const std::scoped_lock lock(mutex_);
@@ -220,7 +255,7 @@ void Attachment::offer_parameters_once(Engine& engine) noexcept {
     for (const auto& [name, parameter] : parameters_) {
       if (with_values) values.push_back({parameter.site, parameter.tensor()});
     }
-    offer_together(engine, values);
+    offer_together(engine, values, {});
     for (auto& [name, parameter] : parameters_) {
       if (with_state) offer_state(engine, name, parameter);
     }

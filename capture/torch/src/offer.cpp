@@ -124,15 +124,15 @@ void offer(Engine& engine, Site* site, const at::Tensor& tensor, Take take) noex
   }
 }
 
-void offer_together(Engine& engine, std::span<const Offered> tensors) {
+void offer_together(Engine& engine, std::span<const Offered> tensors, Take take) {
   for (std::size_t done = 0; done < tensors.size();) {
     std::vector<DeviceItem> batch;
     for (const auto& [site, tensor] : tensors.subspan(done)) {
       if (!tensor.defined() || !is_on_gpu(tensor) || !is_wanted(engine, site)) break;
       batch.push_back({site, on_gpu(tensor, dtype_from(tensor.scalar_type()))});
     }
-    const std::size_t taken = engine.taker().take_on_device(batch, {});
-    if (taken == 0) offer(engine, tensors[done].site, tensors[done].tensor);
+    const std::size_t taken = engine.taker().take_on_device(batch, take);
+    if (taken == 0) offer(engine, tensors[done].site, tensors[done].tensor, take);
     done += std::max<std::size_t>(taken, 1);
   }
 }

@@ -17,7 +17,7 @@ struct Offered {
   at::Tensor tensor;
 };
 /// `offer` for each, with one launch for neighbours on a GPU.
-void offer_together(Engine& engine, std::span<const Offered> tensors);
+void offer_together(Engine& engine, std::span<const Offered> tensors, Take take);
 
 /// Hands over the parameter whose gradient `site` is, if its mask is still to be made from it.
 void offer_weights(Engine& engine, Site* site, const at::Tensor& parameter) noexcept;

@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/variable.h>
 #include <torch/nn/modules/container/sequential.h>
 
+#include <atomic>
 #include <string>
 #include <utility>
 
@@ -21,12 +22,6 @@ struct Destination {
   Site* site;
   std::uint32_t call;
   std::uint64_t step_token;
-
-  /// Null once the step of the forward pass has ended.
-  [[nodiscard]] std::shared_ptr<Engine> open() const {
-    std::shared_ptr<Engine> locked = engine.lock();
-    return locked && locked->router().step_token() == step_token ? locked : nullptr;
-  }
 };
 
 /// Tells whether a tensor's memory has been written to since now, without keeping it alive.
@@ -50,27 +45,37 @@ class GradientHook : public torch::autograd::FunctionPreHook {
         destination_(std::move(destination)) {}
 
   variable_list operator()(const variable_list& gradients) final {
-    const std::shared_ptr<Engine> engine = destination_.open();
-    if (engine && gradients[output_number_].defined()) {
-      try {
-        deliver(*engine, *destination_.site, gradients[output_number_],
-                {.call = destination_.call});
-      } catch (const std::exception& error) {
-        warn_of_failure(*engine, error);
+    const std::shared_ptr<Engine> engine = destination_.engine.lock();
+    if (!engine || !gradients[output_number_].defined() || !sees_whole_gradient()) return gradients;
+    const Take take{.call = destination_.call};
+    const bool is_first = !has_run_.exchange(true);
+    try {
+      if (!expired()) {
+        deliver(*engine, *destination_.site, gradients[output_number_], take);
+      } else if (is_first) {  // a leaf's hook also sees the gradients of later steps
+        engine->taker().skip_late(*destination_.site, destination_.step_token, take);
       }
+    } catch (const std::exception& error) {
+      warn_of_failure(*engine, error);
     }
     return gradients;
   }
 
-  [[nodiscard]] bool expired() const { return destination_.open() == nullptr; }
+  /// Whether the step of the forward pass has ended.
+  [[nodiscard]] bool expired() const {
+    const std::shared_ptr<Engine> engine = destination_.engine.lock();
+    return !engine || engine->router().step_token() != destination_.step_token;
+  }
 
  private:
+  [[nodiscard]] virtual bool sees_whole_gradient() const { return true; }
   virtual void deliver(Engine& engine, Site& site, const at::Tensor& gradient, Take take) {
     offer(engine, &site, gradient, take);
   }
 
   std::size_t output_number_;
   Destination destination_;
+  std::atomic<bool> has_run_ = false;
 };
 
 // Writing to a view in place routes its later uses around its own node, to its base's. So a view
@@ -82,9 +87,7 @@ class ViewHook final : public GradientHook {
       : GradientHook(view, std::move(destination)), watch_(view) {}
 
  private:
-  void deliver(Engine& engine, Site& site, const at::Tensor& gradient, Take take) override {
-    if (!watch_.written()) offer(engine, &site, gradient, take);
-  }
+  [[nodiscard]] bool sees_whole_gradient() const override { return !watch_.written(); }
 
   WriteWatch watch_;
 };
@@ -102,8 +105,8 @@ class BaseHook final : public GradientHook {
   }
 
  private:
+  [[nodiscard]] bool sees_whole_gradient() const override { return watch_.written(); }
   void deliver(Engine& engine, Site& site, const at::Tensor& gradient, Take take) override {
-    if (!watch_.written()) return;
     if (!shape_) {
       return engine.taker().skip(
           site,
@@ -160,11 +163,18 @@ void tap_due(const std::shared_ptr<Engine>& engine, std::string_view name,
              const at::Tensor& tensor) noexcept {
   try {
     const TapSites sites = sites_of_tap(engine, name);
-    if (sites.activation == nullptr || !tensor.defined()) return;
-    const std::uint32_t call = engine->router().next_call(*sites.activation);
-    offer(*engine, sites.activation, tensor, {.call = call});
+    if (name.empty() || !tensor.defined()) return;
+    std::uint32_t call = 0;
+    if (sites.activation != nullptr) {
+      call = engine->router().next_call(*sites.activation);
+      offer(*engine, sites.activation, tensor, {.call = call});
+    } else {
+      engine->taker().skip_past_limit("act/" + std::string(name));
+    }
     if (!tensor.requires_grad() || !c10::GradMode::is_enabled()) return;
-    if (is_wanted(*engine, sites.gradient)) {
+    if (sites.gradient == nullptr) {
+      engine->taker().skip_past_limit("act_grad/" + std::string(name));
+    } else if (is_wanted(*engine, sites.gradient)) {
       hook_gradient(tensor, {engine, sites.gradient, call, engine->router().step_token()});
     } else {
       announce(*engine, sites.gradient, tensor);

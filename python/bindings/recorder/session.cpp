@@ -214,6 +214,11 @@ void bind_recording(nb::class_<Session>& session) {
                 });
           },
           nb::arg("step"), nb::arg("name"), nb::arg("value"))
+      .def(
+          "skip_log",
+          [](Session& self, std::optional<std::int64_t> step, const nb::bytes& name,
+             std::string_view why) { self.engine->taker().skip_log(text(name), step, why); },
+          nb::arg("step"), nb::arg("name"), nb::arg("why"))
       .def("trigger",
            [](Session& self, const nb::bytes& reason) {
              const Outcome outcome = self.recorder.trigger(text(reason));

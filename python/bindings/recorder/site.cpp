@@ -109,6 +109,7 @@ void Site::take_at(std::string_view place, nb::handle tensor, std::uint32_t call
                    bool provisional) const {
   const std::uint8_t due = due_outputs();
   if (due == 0) return;
+  if (handle_ == nullptr) return engine_->taker().skip_past_limit(*refused_name_);
   set_place(place);
   const detail::Take take{.call = call, .provisional = provisional};
   detail::DeviceItem item{.site = handle_, .tensor = {}};

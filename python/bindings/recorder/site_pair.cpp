@@ -33,14 +33,10 @@ struct ExpectedGradient {
         if (gradient_receiver == nullptr) return site.take(gradient, call, false);
         call_uncompiled(nb::borrow(gradient_receiver), Site(site), gradient, call);
       });
-    } else if (site.due_outputs() != 0) {
-      engine.taker().skip(*site.handle(),
-                          "its backward pass ran outside the step of its forward pass",
-                          {.call = call});
+    } else if (site.handle() != nullptr) {
+      engine.taker().skip_late(*site.handle(), step_token, {.call = call});
     } else {
-      engine.warn_once("late backward",
-                       "A backward pass ran outside the step of its forward pass, so its "
-                       "act_grad/* are not captured. Run both inside the same step.");
+      site.take(gradient, call, false);
     }
   }
 };

@@ -32,11 +32,13 @@ class Snapshot {
 
     [[nodiscard]] bool holds() const {
       if (dict.size() != members.size()) return false;
-      auto member = members.begin();
-      for (const auto [key, value] : dict) {
-        if (!(member++)->is(with_values ? value : key)) return false;
-      }
-      return true;
+      Py_ssize_t position = 0;
+      PyObject* key = nullptr;
+      PyObject* value = nullptr;
+      return std::ranges::all_of(members, [&](const nb::object& member) {
+        PyDict_Next(dict.ptr(), &position, &key, &value);
+        return member.is(with_values ? value : key);
+      });
     }
   };
   std::vector<Entry> entries_;

@@ -129,14 +129,22 @@ class Recording:
             self.session.shield(self.model.resume_step)
 
     def logger(self, step: Step) -> Log:
-        """What stores values at `step`. Between steps that are found, the last one is current."""
+        """What stores values at `step`."""
+        return partial(self.session.log, self._number_to_log_at(step))
+
+    def skip_log(self, name: str, step: Step, why: str) -> None:
+        """Counts a value that cannot be stored."""
+        self.session.skip_log(self._number_to_log_at(step), arguments.as_bytes(name), why)
+
+    def _number_to_log_at(self, step: Step) -> int | None:
+        """Between steps that are found, the last one is current."""
         if isinstance(step, str) and step == "next":
-            step = self._coming_step()
-        elif step is not None:
-            step = arguments.as_integer(step, "step")
-        elif not self.steps and self.finder is not None:
-            step = self._coming_step() if self.last_step is None else self.last_step
-        return partial(self.session.log, step)
+            return self._coming_step()
+        if step is not None:
+            return arguments.as_integer(step, "step")
+        if not self.steps and self.finder is not None:
+            return self._coming_step() if self.last_step is None else self.last_step
+        return None
 
     @contextmanager
     def scoped(self, overrides: Mapping[str, Any]) -> Iterator[None]:

@@ -251,3 +251,31 @@ def test_training_is_unchanged_and_a_compiled_copy_records_nothing(one_step, sto
             torch.compile(each, backend="aot_eager", fullgraph=True)(x).square().sum().backward()
     same(*([parameter.grad for parameter in each.parameters()] for each in models))
     assert len(stored("act/head")) == 1
+
+
+@inductor_config.patch(fx_graph_cache=False)
+def test_reduce_overhead_keeps_no_tensor_alive_for_capture(record):
+    class Addresses(tt.Listener):
+        def on_tensor(self, name, tensor):
+            addresses.append(tensor.data_ptr())
+
+    addresses, model = [], nn.Sequential(*(nn.Linear(64, 64, bias=False) for _ in range(12)))
+    with record(Addresses("act/?*", exclude="act/__root__")) as recorder, torch.no_grad():
+        recorder.attach(model)
+        with recorder.step(0):
+            torch.compile(model, mode="reduce-overhead")(torch.randn(8, 64))
+    assert len(addresses) == 12
+    assert len(set(addresses)) <= 3  # each layer's output takes the place of an earlier one
+
+
+def test_a_subclass_that_is_logged_in_a_graph_is_counted(record, run_path):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def double(x):
+        tt.log("pair", x)
+        return 2 * x
+
+    with pytest.warns(tt.CaptureWarning, match="subclass"), record() as recorder, recorder.step(5):
+        double(TwoTensor(torch.ones(2), torch.ones(2)))
+    assert [(gap.name, gap.first_step) for gap in tt.Reader(run_path).gaps()] == [("pair", 5)]

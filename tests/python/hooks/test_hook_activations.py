@@ -1,5 +1,6 @@
 """Outputs, inputs and their gradients, in the models that break hooks."""
 
+import contextlib
 import copy
 import dataclasses
 import io
@@ -299,16 +300,18 @@ def test_each_backward_through_one_graph_has_a_record(one_step, same, run_path):
     same([record.tensor for record in records], [torch.ones(2), torch.full((2,), 3.0)])
 
 
-def test_a_late_backward_is_not_filed_under_another_step(record, run_path):
+@pytest.mark.parametrize("in_a_step", [True, False])
+def test_a_late_backward_is_counted_at_the_step_of_its_forward(record, run_path, in_a_step):
     model = nn.Linear(4, 4)
     with pytest.warns(tt.CaptureWarning, match="outside the step"), record("act*") as recorder:
         recorder.attach(model)
-        with recorder.step(0):
+        with recorder.step(3):
             loss = model(torch.randn(4)).sum()
-        with recorder.step(1):
+        with recorder.step(4) if in_a_step else contextlib.nullcontext():
             loss.backward()
     assert tt.Reader(run_path).names() == ["act/__root__"]
-    assert [gap.name for gap in tt.Reader(run_path).gaps()] == ["act_grad/__root__"]
+    (gap,) = tt.Reader(run_path).gaps()
+    assert (gap.name, gap.first_step, gap.last_step, gap.count) == ("act_grad/__root__", 3, 3, 1)
 
 
 def test_modules_that_are_exchanged_after_attaching_are_followed(record, stored, same):

@@ -199,3 +199,15 @@ def test_non_finite_values_are_counted_and_shapes_may_change(record, run_path):
     assert (first.count, first.nan, second.posinf, second.neginf, second.mean) == (3, 3, 1, 1, 2)
     assert [run.histogram("act/__root__", step).counts.sum() for step in (0, 1)] == [0, 2]
     assert [run.load("act/__root__", step).shape for step in (0, 1)] == [(3,), (2, 2)]
+
+
+def test_tapped_names_past_the_limit_are_counted(record, run_path):
+    with pytest.warns(tt.CaptureWarning, match="1,000,000"), record("act*/wanted?") as recorder:
+        with recorder.step(0):
+            tt.tap("wanted0", torch.ones(2))
+        for number in range(1_000_000):
+            recorder._recording.session.site(b"%d" % number)
+        with recorder.step(1):
+            doubled = 2 * torch.ones(2, requires_grad=True)
+            tt.tap("other", tt.tap("wanted1", doubled)).sum().backward()
+    assert tt.Reader(run_path).status().losses == {"too_many_names": 2}

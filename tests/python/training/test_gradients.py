@@ -273,3 +273,20 @@ def test_shards_must_give_a_place_that_the_parameter_has(record, answer):
 def test_shards_must_be_a_function(record):
     with pytest.raises(TypeError, match="shards must be a function"):
         record("param/*").attach(network(), shards={"0.weight": (0, 0, 2)})
+
+
+def test_a_job_that_dies_before_its_update_has_that_steps_gradients(run_script, run_path):
+    run_script("""
+        import os, torch
+        model = torch.nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        tt.watch(model, optimizer, path, config={"ring.size": "1MiB"})
+        for step in range(3):
+            model(torch.tensor([float(step)])).backward()
+            if step == 2:
+                os._exit(1)
+            optimizer.step()
+            optimizer.zero_grad()
+    """)
+    records = tt.Reader(run_path).follow("grad/weight", from_start=True)
+    assert [record.stats.max for record in records] == [0, 1, 2]

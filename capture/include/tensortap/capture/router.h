@@ -29,11 +29,13 @@ class Router {
  public:
   Router(Routing& routing, Attempts& attempts) noexcept : routing_(routing), attempts_(attempts) {}
 
-  /// Null for a name that is refused, with one warning.
+  /// Null for a name that is refused, with one warning, and for one past the limit on names.
   Site* site(std::string_view name) noexcept;
 
   /// The Want bits for this step; 0 outside a step. A few loads.
   [[nodiscard]] std::uint8_t wanted(Site& site) noexcept;
+  /// For a name that got no Site: whether it is sound, and a due listener selects it.
+  [[nodiscard]] bool wanted_past_limit(std::string_view name) const noexcept;
   /// Whether any listener is due in this step, or it is a discovery step.
   [[nodiscard]] bool any_due() const noexcept;
   /// Whether a listener that is due in this step could match a name that starts with `prefix`.

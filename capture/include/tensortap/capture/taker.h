@@ -86,6 +86,13 @@ class Taker {
   /// Counts what is wanted of `site` as dropped, with the reason `unsupported`, and warns once
   /// for each `why`, such as "it is a meta tensor, which has no values".
   void skip(Site& site, std::string_view why, Take take) noexcept;
+  /// The same, under the step with that token, for a gradient that has come after its end.
+  void skip_late(Site& site, std::uint64_t step_token, Take take) noexcept;
+  /// The same for a value that was to be logged.
+  void skip_log(std::string_view name, std::optional<std::int64_t> step,
+                std::string_view why) noexcept;
+  /// Counts a tensor whose name got no Site, if it is `Router::wanted_past_limit`.
+  void skip_past_limit(std::string_view name) noexcept;
 
   /// Stores a reducer's ready-made result wherever a due listener stores something of `site`.
   void take_summary(Site& site, const SummaryArray& summary, std::uint32_t call) noexcept;
@@ -112,6 +119,8 @@ class Taker {
   Outcome take_source(Site& site, const Source& source, const Moment& moment, Take take) noexcept;
   Outcome serve_listeners(Site& site, const Source& source, const Moment& moment,
                           Take take) noexcept;
+  void skip_at(Site& site, const Moment& moment, std::string_view why, Take take) noexcept;
+  void warn_of_skip(std::string_view name, std::string_view why) noexcept;
   Outcome refuse(Site& site, Outcome refusal, Take take) noexcept;
   /// For a name that got no Site. Unless the name is at fault, its record counts as dropped.
   Outcome drop_unnamed(Outcome refusal, bool due) noexcept;

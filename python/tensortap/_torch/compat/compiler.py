@@ -92,6 +92,22 @@ def keep_operators_in_inductor(example: Any) -> Undo | None:
     return replace(kernel, "has_side_effects", with_ours)
 
 
+def keep_order_in_inductor() -> list[Undo]:
+    """To have fewer CUDA graphs, Inductor moves our operators to the end, and so keeps every tensor
+    that they take alive until then. This has it leave a graph with any of them as it is."""
+    scheduler = optional("Scheduler", sys.modules.get("torch._inductor.scheduler"))
+
+    def unless_ours(reorder: Callable[[object, list[Any]], list[Any]]) -> Callable[..., list[Any]]:
+        def reordered(self: object, nodes: list[Any]) -> list[Any]:
+            ours = any(optional("node.op_overload.namespace", x) == "tensortap" for x in nodes)
+            return nodes if ours else reorder(self, nodes)
+
+        return reordered
+
+    names = "maybe_reorder_for_minimizing_partition", "reorder_for_partition_with_simple_dependency"
+    return [replace(scheduler, name, unless_ours) for name in names if hasattr(scheduler, name)]
+
+
 def graph_of(tensor: Tensor) -> object | None:
     """The node of the compiled graph that returned it, or what it is a view of, if one did."""
     node = (tensor if tensor._base is None else tensor._base).grad_fn

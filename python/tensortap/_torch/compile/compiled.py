@@ -94,8 +94,10 @@ def trace_output(handle: Tensor | None, name: str, tensor: Tensor, with_gradient
 @_in_graph
 def _trace_log(index: int, name: str, tensor: Tensor, step: int | None, coming: bool) -> None:
     with compat.compiler.traced_values(tensor) as values:
-        if values is not None:
-            operators.log(values, index, name, step, coming)
+        if values is None:
+            operators.log(torch.zeros((), device="cpu"), index, name, step, coming, _SUBCLASS)
+        else:
+            operators.log(values, index, name, step, coming, "")
 
 
 def trace_tap(name: str, value: object) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tensortap._capture import process
-from tensortap._capture.recording import active_recording, recordings
+from tensortap._capture.recording import Step, active_recording, recordings
 from tensortap._recorder_ext import SitePair
 from tensortap._torch import compat, logged
 from tensortap._torch.eager import activations
@@ -22,6 +22,7 @@ from tensortap._torch.sites import Sites, sites_of
 _library = torch.library.Library("tensortap", "DEF")  # type: ignore[no-untyped-call]
 _handle_numbers = itertools.count()
 _handle_owners: dict[int, Any] = {}
+_order_kept: list[Callable[[], None]] = []  # what undoes that
 _NO_CALL = (0, 0)
 #: In place of an input's suffix: the module's call begins.
 CALL_BEGINS = "("
@@ -45,8 +46,13 @@ def handle_owner(handle: Tensor) -> Any:
 
 
 def _keep_in_inductor() -> None:
-    if recordings and (undo := compat.compiler.keep_operators_in_inductor(skip)) is not None:
+    if not recordings:
+        return
+    if (undo := compat.compiler.keep_operators_in_inductor(skip)) is not None:
         process.after_last_close.append(undo)
+    if not _order_kept and (undos := compat.compiler.keep_order_in_inductor()):
+        _order_kept.extend(undos)
+        process.after_last_close.extend([*undos, _order_kept.clear])
 
 
 def operator(
@@ -160,12 +166,20 @@ def _run_skip(handle: Tensor, kind: str, name: str, why: str) -> None:
             site.skip(why, 0, False)
 
 
-def _run_log(value: Tensor, index: int, name: str, step: int | None, coming: bool) -> None:
+def _run_log(
+    value: Tensor, index: int, name: str, step: int | None, coming: bool, lost: str
+) -> None:
+    """`lost`, unless empty, says why `value` only stands for what was logged."""
     _open_watched_steps()
     if compat.autograd.graph_task_id() != -1 or index >= len(recordings):
         return
-    if (recording := recordings[index] if index >= 0 else active_recording()) is not None:
-        recording.session.shield(logged.log, recording, name, value, "next" if coming else step)
+    if (recording := recordings[index] if index >= 0 else active_recording()) is None:
+        return
+    at: Step = "next" if coming else step
+    if lost:
+        recording.session.shield(recording.skip_log, name, at, lost)
+    else:
+        recording.session.shield(logged.log, recording, name, value, at)
 
 
 boundary = operator("boundary(Tensor handle, bool entering) -> ()", _run_boundary)
@@ -180,4 +194,6 @@ take_gradient = operator(
     "gradient(Tensor gradient, Tensor ticket, Tensor? handle, str name) -> ()", _run_gradient
 )
 skip = operator("skip(Tensor handle, str kind, str name, str why) -> ()", _run_skip)
-log = operator("log(Tensor value, int index, str name, SymInt? step, bool coming) -> ()", _run_log)
+log = operator(
+    "log(Tensor value, int index, str name, SymInt? step, bool coming, str lost) -> ()", _run_log
+)

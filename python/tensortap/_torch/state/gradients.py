@@ -135,9 +135,7 @@ class Gradients:
         if all(intact.values()):
             self.reached(intact)
             return
-        for name in filter(
-            self._rows.__contains__, intact
-        ):  # they are taken together or not at all
+        for name in filter(self._rows.__contains__, intact):  # all are taken, or none
             self.step.taken.add(name)
             self._sites.get(f"grad/{name}").skip(_CHANGED_IN_GRAPH, 0, True)
 
@@ -174,6 +172,8 @@ class Gradients:
         for name in self._take(step, list(pending)):
             if pending[name] is not None:
                 self._sites.get(f"grad/{name}").skip(_CLEARED, 0, True)
+        if step.passes == self._passes_before.get(step.mode):  # the job may die before the update
+            self._session.flush_pending_gradients()
 
     def fix(self, optimizer: object, names: list[str]) -> None:
         """For the update of these parameters. What later passes add is not part of it."""
