@@ -26,10 +26,15 @@ class Capture:
         self._said: set[str] = set()
 
     def follow(
-        self, optimizers: list[Optimizer], trained: set[int], called: nn.Module | None
+        self,
+        optimizers: list[Optimizer],
+        trained: set[int],
+        called: nn.Module | None,
+        *,
+        missed: bool,
     ) -> None:
         """Captures the model of the `trained` parameters of these new optimizers. `called` is the
-        module that is about to run, or None after an update."""
+        module that is about to run, if that is known. `missed` says that a step has passed."""
         watcher = self._watcher
         if watcher is not None and trained <= models.held_by(watcher.attachment.model):
             attach(watcher.recording, watcher.attachment.model, optimizers, None)
@@ -40,17 +45,17 @@ class Capture:
             return
         if watcher is not None:
             self._note("the script trains another model now. Capture follows it, and counts on.")
-        if called is None:
+        if missed:
             self._note(
-                "the model was found only at its first update, as when a compiled function calls "
-                "it, so that step is missing."
+                "the model was found only at its first update, since no module of it was "
+                "called, so that step is missing."
             )
         model = owners[0]
         if len(owners) > 1:
             named = models.named(owners)
             self._note(f"capturing several models, under the names {', '.join(named)}.")
             model = Models(named)
-        attachment = self._watch(model, optimizers, missed=called is None)
+        attachment = self._watch(model, optimizers, missed=missed)
         entry = None if called is None else attachment.entries.get(id(unwrap(called)))
         if entry is not None and entry.holders and not entry.is_main_part:
             attachment.hook_every_entry()

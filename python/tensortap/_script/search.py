@@ -2,13 +2,15 @@
 
 PyTorch has no hook for a new optimizer, so its constructor is wrapped. Module calls
 are looked at only from an optimizer's creation until its model is found. That goes through
-`Module.__call__`, because a global forward hook makes torch.compile warn.
+`Module.__call__`, because a global forward hook makes torch.compile warn. Calls inside a compiled
+function are not seen, so a compilation ends the wait too.
 """
 
 import functools
 import os
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +48,7 @@ class Search:
         self._new_optimizers: weakref.WeakKeyDictionary[Optimizer, set[int]]
         self._new_optimizers = weakref.WeakKeyDictionary()
         self._untrained: set[int] = set()  # modules that hold none of their parameters
-        self._restore_call: Callable[[], None] | None = None
+        self._looking: ExitStack | None = None
         self._unsubscribe: Callable[[], None] | None = None
         _after_init(Optimizer, functools.partial(self._guarded, self._optimizer_made))
         os.register_at_fork(after_in_child=self._forked)
@@ -83,12 +85,13 @@ class Search:
 
         self._new_optimizers[optimizer] = set(map(id, parameters_of(optimizer)))
         self._untrained.clear()
-        if self._restore_call is None:
+        if self._looking is None:
             self._start_looking()
 
     def _start_looking(self) -> None:
         from tensortap._recorder_ext import call_uncompiled
         from tensortap._torch import compat
+        from tensortap._torch.eager.routing import router
         from tensortap._torch.steps import optimizers
 
         original = nn.Module.__call__
@@ -104,14 +107,21 @@ class Search:
 
         compat.compiler.never_compile_alone(call.__code__)
         nn.Module.__call__ = call  # type: ignore[method-assign]
-        self._restore_call = restore
+        looking, before_compiling = (
+            ExitStack(),
+            functools.partial(self._guarded, self._compiling, None),
+        )
+        looking.callback(restore)
+        router.join(before_compiling)
+        looking.callback(router.leave, before_compiling)
+        self._looking = looking
         self._unsubscribe = self._unsubscribe or optimizers.subscribe(self)
 
     def _stop_looking(self) -> None:
         self._new_optimizers.clear()
-        if self._restore_call is not None:
-            self._restore_call()
-            self._restore_call = None
+        if (looking := self._looking) is not None:
+            self._looking = None
+            looking.close()
 
     def _trained(self) -> set[int]:
         from tensortap._torch.steps.optimizers import parameters_of
@@ -135,28 +145,34 @@ class Search:
         ):
             return
         if models.held_by(module) & self._trained():
-            self._found(module)
+            self._found(module, missed=False)
         else:
             self._untrained.update(id(inner) for inner in module.modules())
+
+    def _compiling(self, _: None) -> None:
+        if self._looking is not None and self._new_optimizers:
+            self._found(None, missed=False)
 
     def step_begins(self, optimizer: Optimizer, closure: bool, frame: FrameType | None) -> None:
         pass
 
     def step_ends(self, optimizer: Optimizer, frame: FrameType | None) -> None:
-        """Calls inside a compiled function are not seen, and nor are those that skip `__call__`."""
+        """For a script that uses its parameters without calling any module."""
         if optimizer in self._new_optimizers:
-            self._guarded(self._found, None)
+            self._guarded(functools.partial(self._found, missed=True), None)
 
-    def _found(self, called: nn.Module | None) -> None:
+    def _found(self, called: nn.Module | None, *, missed: bool) -> None:
         from tensortap._capture.recording import recordings
         from tensortap._script.capture import Capture
 
         optimizers, trained = list(self._new_optimizers), self._trained()
-        self._stop_looking()
+        self._new_optimizers.clear()
         if get_worker_info() is not None:
             self._stopped = True
         elif self._capture is None and recordings:
             self._make_way()
         else:
             self._capture = self._capture or Capture(self._job, self._make_way)
-            self._capture.follow(optimizers, trained, called)
+            self._capture.follow(optimizers, trained, called, missed=missed)
+        # Only now: to join the router afresh would discard the compilation that is under way.
+        self._stop_looking()

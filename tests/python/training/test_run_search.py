@@ -108,10 +108,9 @@ def test_a_compiled_model_is_found(finish, stored, same, recwarn, whole_function
         (lambda x: model(x)) if whole_function else model, backend="eager", fullgraph=True
     )
     outputs = train(compiled, optimizer, steps=3)
-    assert ("that step is missing" in finish()) == whole_function
+    assert finish() == ""
     torch.compiler.reset()
-    expected = [[] if whole_function else outputs[0], *outputs[1:]]
-    same([stored("act/0", step) for step in range(3)], expected)
+    same([stored("act/0", step) for step in range(3)], outputs)
     assert not [each for each in recwarn if "hook" in str(each.message)]
 
 

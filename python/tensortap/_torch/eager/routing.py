@@ -10,7 +10,7 @@ from functools import partial
 from torch import nn
 
 from tensortap import _recorder_ext
-from tensortap._torch import compat
+from tensortap._torch import compat, sites  # noqa: F401 (it gives the Interceptor its PyTorch)
 
 
 class _Router:
@@ -56,15 +56,13 @@ class _Router:
                 self._compiling()
 
     def _compiling(self, *_: object) -> None:
-        guarded = compat.compiler.guard_on_hooks(
-            True
-        )  # at each time: the setting is the thread's own
+        guarded = compat.compiler.guard_on_hooks(True)  # each time: it is the thread's own setting
         if self._guarded_before is None:
             self._guarded_before = guarded
         if not self.by_hooks:
             self.by_hooks = True
             _recorder_ext.remove_interceptor(nn.Module)
-        for reroute in self._reroute:
+        for reroute in tuple(self._reroute):
             reroute()
 
 
