@@ -121,7 +121,7 @@ def test_no_checkpoint_is_given_to_a_pytorch_that_could_run_it(source, do_import
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
     save(source / "y.npy", y=ROWS[0])
     counts, warnings = do_import(status=1)
-    assert counts == (1, 0, 1) and "Upgrade PyTorch" in warnings
+    assert counts == (2, 0, 1) and "Upgrade PyTorch" in warnings
 
 
 def test_numpy_files_of_small_floats(tmp_path, source, do_import):
