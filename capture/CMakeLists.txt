@@ -2,7 +2,7 @@ tensortap_library(capture)
 target_link_libraries(tensortap_capture
   PUBLIC tensortap::core tensortap::settings
   PRIVATE tensortap::protocol tensortap::rundir fmt::fmt ${CMAKE_DL_LIBS})
-tensortap_precompile_json(tensortap_capture)
+tensortap_precompile_headers(tensortap_capture)
 
 # The GPU's kernels are compiled at run time, so the library holds their text.
 file(GLOB kernel_paths CONFIGURE_DEPENDS src/gpu/kernels/*)

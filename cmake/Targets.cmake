@@ -40,9 +40,9 @@ function(tensortap_library name)
     PRIVATE src)
 endfunction()
 
-# For a target most of whose files include nlohmann_json, which takes longer to parse than they do.
-function(tensortap_precompile_json target)
+# For a target most of whose files include these two, which take longer to parse than they do.
+function(tensortap_precompile_headers target)
   if(NOT CMAKE_UNITY_BUILD)
-    target_precompile_headers(${target} PRIVATE <nlohmann/json.hpp>)
+    target_precompile_headers(${target} PRIVATE <chrono> <nlohmann/json.hpp>)
   endif()
 endfunction()

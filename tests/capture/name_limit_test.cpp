@@ -13,7 +13,7 @@ TEST_F(NameLimit, ANamePastItIsDroppedAndCountedAndEarlierOnesGoOn) {
   Recorder recorder = open({StatsListener("act/*")});
   detail::Router& router = detail::engine_of(recorder)->router();
   for (std::size_t number = 0; number < detail::max_names; ++number) {
-    router.site(std::to_string(number));
+    router.site("act/" + std::to_string(number));
   }
   const double value = 1;
   {
@@ -25,7 +25,8 @@ TEST_F(NameLimit, ANamePastItIsDroppedAndCountedAndEarlierOnesGoOn) {
       EXPECT_EQ(router.site(hooked), nullptr);
       detail::engine_of(recorder)->taker().skip_past_limit(hooked);
     }
-    EXPECT_EQ(recorder.log("7", value), Outcome::recorded);
+    EXPECT_EQ(recorder.record("act/7", {.data = &value, .dtype = DType::float64}),
+              Outcome::recorded);
   }
   recorder.close();
   const Status status = reader().status();

@@ -339,6 +339,6 @@ def history_steps(
     mode: str | None,
     rank: Rank,
 ) -> list[int]:
-    """`Reader.steps`, without those that a restart or a rollback has gone back on. For the views."""
+    """`Reader.steps`, without those that a restart or a rollback has gone back on."""
     query = as_query(mode, rank, None, None, kind=kind, start=start, stop=stop)
     return reader._native.history_steps(as_text("name", name), query)
