@@ -91,6 +91,7 @@ install_for_tests() {
   is_shared && return
   if [[ $way == conda ]]; then
     conda_environment "$prefix" "$root/requirements/dev.yml" "$root/environment.yml"
+    pip_requirements "$root/requirements/nvrtc.txt"
   else
     apt_install hdf5-tools libgmock-dev libgtest-dev
   fi
