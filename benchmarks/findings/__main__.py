@@ -75,7 +75,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m findings", description=__doc__)
     parser.add_argument("trial", choices=["faults", "diff", "llama", "distilgpt2", "resnet18"])
     parser.add_argument("--seeds", type=int, default=5, help="how many (default: 5)")
-    parser.add_argument("--first-seed", type=int, default=30, help="earlier ones tuned the limits")
+    parser.add_argument("--first-seed", type=int, default=45, help="earlier ones tuned the limits")
     parser.add_argument("--steps", type=int, default=2000, help="of a healthy run (default: 2000)")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the runs there")
     arguments = parser.parse_args()
